@@ -1,0 +1,1 @@
+"""Learners, and adapters for users' own."""

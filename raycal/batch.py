@@ -1,0 +1,47 @@
+"""The one stepping interface between agents and the places where they run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import gymnasium
+import numpy as np
+
+
+class Step(NamedTuple):
+    """One step of every run. The arrays are overwritten by the next step: copy what you keep."""
+
+    next_states: np.ndarray  # float32 [runs, columns]; the final state where an episode ended
+    rewards: np.ndarray  # float32 [runs]; for prediction, the target's next reading
+    terminated: np.ndarray  # bool [runs]
+    truncated: np.ndarray  # bool [runs]; never together with terminated
+    # bool [runs]: the step lay outside the data. In an episodic task such a step terminates, and its reward
+    # already holds the forfeit for the steps that were left to the time limit.
+    outside: np.ndarray
+
+    @classmethod
+    def empty(cls, runs: int, columns: int) -> Step:
+        flags = np.zeros((3, runs), bool)
+        return cls(np.zeros((runs, columns), np.float32), np.zeros(runs, np.float32), *flags)
+
+
+class Batch(Protocol):
+    """Independent runs in lock-step, in the log's own units. A run whose episode ends starts again at once."""
+
+    @property
+    def states(self) -> np.ndarray:
+        """float32 [runs, columns]: what each run acts on next. Overwritten by every step."""
+
+    def step(self, actions: np.ndarray) -> Step:
+        """`actions` is finite: int64 [runs], or float32 [runs, action columns]. Prediction ignores it."""
+
+
+class World(Protocol):
+    """Where runs take place: the copies of a model, a true environment, or a later log."""
+
+    def batch(self, copies: Sequence[int], seeds: Sequence[int]) -> Batch:
+        """One run for each copy and seed, started. A run depends on its own copy, seed and actions alone."""
+
+    def env(self, copy: int = 0) -> gymnasium.Env:
+        """A single run. `info.get("outside")` is true for a step outside the data."""

@@ -1,0 +1,121 @@
+"""The one form that every log takes once it has been read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+RewardFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """Episodes of finite states in the log's own units, with or without actions and rewards.
+
+    `states` holds the episodes one after another, each with its final state, so transition t
+    leads from row `rows[t]` to the row after it. Every episode has at least one transition.
+    """
+
+    states: np.ndarray  # float32 [rows, columns]
+    columns: tuple[str, ...]
+    bounds: np.ndarray  # int64 [episodes + 1]; episode e is states[bounds[e]:bounds[e + 1]]
+    terminated: np.ndarray  # bool [episodes]; the others were truncated
+    resets: np.ndarray  # bool [episodes]; False where an episode begins at a gap or a cut, not at a start
+    continuing: bool  # a process that never ends, such as a plant: episodes are only stretches between gaps
+    time_limit: int | None = None  # steps; None exactly when continuing
+
+    actions: np.ndarray | None = None  # int64 [transitions] or float32 [transitions, action columns]
+    action_columns: tuple[str, ...] = ()
+    action_values: np.ndarray | None = None  # float32 [choices, action columns]: what a discrete action means
+    delay: int = 0  # `actions[t]` acts in transition t, and was chosen this many steps earlier
+    rewards: np.ndarray | None = None  # float32 [transitions]; for prediction, the target's next reading
+    reward_expression: str | None = None
+    disturbances: tuple[str, ...] = ()  # the columns that the agent cannot influence
+    target: str | None = None  # the column to predict
+
+    times: np.ndarray | None = None  # float64 [rows], in seconds
+    dated: bool = False  # whether `times` counts from 1970 and not from an arbitrary zero
+    period: float | None = None  # seconds per step
+
+    # Plain JSON data: how to prepare a later log alike, and what reading found.
+    preparation: dict[str, Any] = field(default_factory=dict)
+    reading: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def episodes(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def transitions(self) -> int:
+        return len(self.states) - self.episodes
+
+    @property
+    def discrete(self) -> bool:
+        return self.action_values is not None
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """Transitions in each episode."""
+        return np.diff(self.bounds) - 1
+
+    @cached_property
+    def episode(self) -> np.ndarray:
+        """Each transition's episode."""
+        return np.repeat(np.arange(self.episodes), self.lengths)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The row of `states` at which each transition begins."""
+        return np.arange(self.transitions) + self.episode
+
+    @cached_property
+    def terminal(self) -> np.ndarray:
+        """Whether each transition terminates its episode."""
+        terminal = np.zeros(self.transitions, bool)
+        terminal[np.cumsum(self.lengths) - 1] = self.terminated
+        return terminal
+
+    def reward_function(self) -> RewardFunction | None:
+        """The reward expression as (next states [n, columns], action values [n, action columns]) -> [n]."""
+        if self.reward_expression is None:
+            return None
+        raise NotImplementedError
+
+    def select(self, keep: np.ndarray) -> Log:
+        """The log of the transitions where `keep` is true. A cut truncates its episode."""
+        kept = np.flatnonzero(keep)
+        rows = self.rows[kept]
+        first = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
+        after = np.append(first[1:], len(kept))
+        state_rows = np.insert(rows, after, rows[after - 1] + 1)
+        episode = self.episode[kept[first]]
+        return replace(
+            self,
+            states=self.states[state_rows],
+            bounds=np.append(first + np.arange(len(first)), len(state_rows)),
+            terminated=self.terminal[kept[after - 1]],
+            resets=self.resets[episode] & (rows[first] == self.bounds[episode]),
+            actions=None if self.actions is None else self.actions[kept],
+            rewards=None if self.rewards is None else self.rewards[kept],
+            times=None if self.times is None else self.times[state_rows],
+        )
+
+    def pack(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """The log as plain arrays and JSON data."""
+        values = {item.name: getattr(self, item.name) for item in fields(self)}
+        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        return arrays, {name: value for name, value in values.items() if name not in arrays}
+
+    @classmethod
+    def unpack(cls, arrays: dict[str, np.ndarray], data: dict[str, Any]) -> Log:
+        values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
+        return cls(**values, **arrays)
+
+    def __repr__(self) -> str:
+        return (
+            f"Log({self.transitions:,} transitions, {self.episodes:,} episodes, {len(self.columns)} columns)"
+        )

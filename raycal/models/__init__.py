@@ -1,0 +1,1 @@
+"""Calibration models: simulators learned from a log."""

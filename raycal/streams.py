@@ -1,0 +1,62 @@
+"""One random stream per run, so that a run's luck does not depend on the runs beside it."""
+
+from collections.abc import Sequence
+from zlib import crc32
+
+import numpy as np
+from numba import njit
+
+
+class Streams:
+    """SplitMix64 generators. Compiled code draws from `state` with `draw` and `draw_normal`."""
+
+    def __init__(self, seeds: Sequence[int], purpose: str) -> None:
+        """`purpose` keeps apart the streams that one run uses for different things."""
+        sequences = [np.random.SeedSequence([int(seed), crc32(purpose.encode())]) for seed in seeds]
+        self.state = np.concatenate([sequence.generate_state(1, np.uint64) for sequence in sequences])
+
+    def uniform(self, count: int) -> np.ndarray:
+        """float64 [runs, count] in [0, 1)."""
+        return _uniform(self.state, count)
+
+    def normal(self, count: int) -> np.ndarray:
+        """float32 [runs, count], standard normal."""
+        return _normal(self.state, count)
+
+
+@njit(cache=True, inline="always")
+def draw(state: np.ndarray, run: int) -> float:
+    """The run's next number in [0, 1)."""
+    state[run] += np.uint64(0x9E3779B97F4A7C15)
+    bits = state[run]
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@njit(cache=True)
+def draw_normal(state: np.ndarray, run: int) -> float:
+    """The run's next standard normal number, by Marsaglia's polar method."""
+    while True:
+        x, y = 2.0 * draw(state, run) - 1.0, 2.0 * draw(state, run) - 1.0
+        radius = x * x + y * y
+        if 0.0 < radius < 1.0:
+            return x * np.sqrt(-2.0 * np.log(radius) / radius)
+
+
+@njit(cache=True)
+def _uniform(state: np.ndarray, count: int) -> np.ndarray:
+    numbers = np.empty((len(state), count))
+    for run in range(len(state)):
+        for i in range(count):
+            numbers[run, i] = draw(state, run)
+    return numbers
+
+
+@njit(cache=True)
+def _normal(state: np.ndarray, count: int) -> np.ndarray:
+    numbers = np.empty((len(state), count), np.float32)
+    for run in range(len(state)):
+        for i in range(count):
+            numbers[run, i] = draw_normal(state, run)
+    return numbers

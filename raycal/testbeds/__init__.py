@@ -1,0 +1,1 @@
+"""True environments for experiments, and logs collected from them."""

@@ -1,0 +1,1 @@
+"""Searches and ranking for any noisy objective, on Ray Tune."""
