@@ -1,0 +1,197 @@
+"""A true environment as a `World`: any Gymnasium environment, in the terms of a log."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import import_module
+from pkgutil import resolve_name
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces, wrappers
+from gymnasium.envs.registration import EnvSpec
+
+from raycal import plugins
+from raycal.batch import Batch, Step
+from raycal.errors import InputError, unknown
+from raycal.logs.log import Log
+from raycal.testbeds import TESTBEDS
+from raycal.testbeds.classic import TWINS
+from raycal.testbeds.compiled import CompiledBatch, Dynamics
+from raycal.testbeds.matching import match_actions, match_columns
+
+EnvSource = str | Callable[[], gymnasium.Env]
+
+
+class GymWorld:
+    """`spec` is a Gymnasium id, `file.py:make_env`, `module:make_env`, or a function that makes the env.
+
+    With a `log`, runs see the log's columns and take the log's actions. Copies are all alike.
+    """
+
+    def __init__(self, spec: EnvSource, log: Log | None = None) -> None:
+        self.name = spec if isinstance(spec, str) else getattr(spec, "__name__", "the environment")
+        self._make: Callable[[], Any]
+        self._dynamics: str | None = None
+        if isinstance(spec, str) and plugins.is_plugin(spec):
+            self._make = partial(_make_plugin, plugins.pin(spec))
+        elif isinstance(spec, str):
+            # A spec, unlike an id, also works in a process where the user's script never registered it.
+            found = _find(spec)
+            self._make, self._dynamics = partial(gymnasium.make, found), _dynamics_name(found)
+        elif callable(spec):
+            self._make = spec
+        else:
+            raise InputError(
+                f"An environment is given as an id, or as a function that makes it, not as {spec!r}. "
+                "Each run needs its own: pass, for example, lambda: MyEnv()."
+            )
+
+        with self._checked_env() as env:
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+            self.time_limit = _time_limit(env)
+        assert isinstance(self.observation_space, spaces.Box)
+        width = self.observation_space.shape[0]
+        self.columns = tuple(self.dynamics.columns if self.dynamics else (f"obs_{i}" for i in range(width)))
+        self._kept = self._actions = None
+        if log is not None:
+            self._kept = match_columns(log, self.columns, self.name)
+            self._actions = match_actions(log, self.action_space, self.name)
+            self.time_limit = self.time_limit or log.time_limit
+
+    @property
+    def dynamics(self) -> Dynamics | None:
+        """The compiled rules, where the environment has them."""
+        return None if self._dynamics is None else TWINS.get(self._dynamics) or resolve_name(self._dynamics)
+
+    def batch(self, copies: Sequence[int], seeds: Sequence[int]) -> Batch:
+        dynamics = self.dynamics
+        if dynamics is None:
+            return _LoopBatch([self.env() for _ in seeds], seeds)
+        batch = CompiledBatch(dynamics, seeds, self.time_limit)
+        return (
+            batch if self._kept is self._actions is None else _MatchedBatch(batch, self._kept, self._actions)
+        )
+
+    def env(self, copy: int = 0) -> gymnasium.Env:
+        env = self._flat(self._make())
+        if self.time_limit and not _time_limit(env):
+            env = wrappers.TimeLimit(env, self.time_limit)
+        if (kept := self._kept) is not None:
+            full = env.observation_space
+            assert isinstance(full, spaces.Box)
+            env = wrappers.TransformObservation(
+                env, lambda s: s[kept], spaces.Box(full.low[kept], full.high[kept])
+            )
+        if self._actions is not None:
+            env = wrappers.TransformAction(
+                env, self._actions.__getitem__, spaces.Discrete(len(self._actions))
+            )
+        return env
+
+    def _checked_env(self) -> gymnasium.Env:
+        try:
+            env = self._make()
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"Making {self.name} failed with {type(error).__name__}: {error}") from error
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"{self.name} must return a gymnasium.Env, not {type(env).__name__}.")
+        if not env.observation_space.is_np_flattenable:
+            raise InputError(
+                f"The observations of {self.name}, {env.observation_space}, are not of one size."
+            )
+        if not isinstance(env.action_space, spaces.Discrete | spaces.Box):
+            raise InputError(
+                f"The actions of {self.name} are {env.action_space}. Wrap them as Discrete or a Box."
+            )
+        return self._flat(env)
+
+    @staticmethod
+    def _flat(env: gymnasium.Env) -> gymnasium.Env:
+        """Observations as one float32 vector; actions as an index from 0, or as one vector."""
+        seen, acted = env.observation_space, env.action_space
+        if not (isinstance(seen, spaces.Box) and len(seen.shape) == 1):
+            env = wrappers.FlattenObservation(env)
+        if env.observation_space.dtype != np.float32:
+            env = wrappers.DtypeObservation(env, np.float32)
+        if isinstance(acted, spaces.Discrete) and acted.start:
+            return wrappers.TransformAction(
+                env, lambda action: action + acted.start, spaces.Discrete(acted.n)
+            )
+        if isinstance(acted, spaces.Box) and len(acted.shape) != 1:
+            return wrappers.TransformAction(
+                env, partial(spaces.unflatten, acted), spaces.flatten_space(acted)
+            )
+        return env
+
+
+class _LoopBatch:
+    def __init__(self, envs: list[gymnasium.Env], seeds: Sequence[int]) -> None:
+        self._envs = envs
+        starts = [env.reset(seed=int(seed))[0] for env, seed in zip(envs, seeds, strict=True)]
+        self.states = np.array(starts, np.float32)
+        self._step = Step.empty(*self.states.shape)
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = self._step
+        for run, env in enumerate(self._envs):
+            space = env.action_space
+            if isinstance(space, spaces.Box):
+                action = actions[run].clip(space.low, space.high).astype(space.dtype)
+            else:
+                action = int(actions[run])
+            step.next_states[run], step.rewards[run], terminated, truncated, _ = env.step(action)
+            step.terminated[run], step.truncated[run] = terminated, truncated and not terminated
+            self.states[run] = env.reset()[0] if terminated or truncated else step.next_states[run]
+        return step
+
+
+class _MatchedBatch:
+    """A batch that shows only the `kept` columns, and looks each action up in `actions`."""
+
+    def __init__(self, batch: Batch, kept: np.ndarray | None, actions: np.ndarray | None) -> None:
+        self._batch, self._actions = batch, actions
+        self._kept = slice(None) if kept is None else kept
+
+    @property
+    def states(self) -> np.ndarray:
+        return np.ascontiguousarray(self._batch.states[:, self._kept])
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = self._batch.step(actions if self._actions is None else self._actions[actions])
+        return step._replace(next_states=np.ascontiguousarray(step.next_states[:, self._kept]))
+
+
+def _make_plugin(spec: str) -> Any:
+    return plugins.load(spec)()
+
+
+def _find(name: str) -> EnvSpec:
+    module, _, env_id = name.rpartition(":")
+    try:
+        if module:
+            import_module(module)
+    except ImportError as error:
+        raise InputError(f"Cannot import {module!r} for {name!r}: {error}.") from error
+    for candidate in (env_id, f"raycal/{env_id}"):
+        if candidate in gymnasium.registry:
+            return gymnasium.registry[candidate]
+    if name.endswith(".py"):
+        raise InputError(f"Name the function of {name} that makes the environment, as in {name}:make_env.")
+    own = [key for key, spec in gymnasium.registry.items() if str(spec.entry_point) in TWINS]
+    raise unknown("environment", env_id, [*TESTBEDS, *own, *gymnasium.registry])
+
+
+def _dynamics_name(spec: EnvSpec) -> str | None:
+    if spec.id in TESTBEDS:
+        return spec.kwargs["dynamics"]
+    plain = not (spec.kwargs or spec.additional_wrappers)
+    return str(spec.entry_point) if plain and str(spec.entry_point) in TWINS else None
+
+
+def _time_limit(env: gymnasium.Env) -> int | None:
+    return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
