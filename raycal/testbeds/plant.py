@@ -84,7 +84,7 @@ def _signals(x: Array) -> tuple[float, ...]:
     """The true quantities, in the order of `SIGNALS`."""
     turbidity, temperature, inflow = _river(x)
     mode = int(x[MODE])
-    producing, washing = float(mode == PRODUCTION), float(mode == BACKWASH)
+    producing, washing = 1.0 * (mode == PRODUCTION), 1.0 * (mode == BACKWASH)
     resistance = (1 + x[CAKE] + x[SCALE]) * exp(0.025 * (20 - temperature))
     pressure = resistance * (0.4 * inflow * producing - 30 * washing)
     acidity = 8.1 - 0.015 * temperature - 0.008 * turbidity
@@ -106,8 +106,8 @@ def _signals(x: Array) -> tuple[float, ...]:
         19 + 0.25 * temperature - 1.5 * cos(2 * pi * x[TIME] / DAY - 1.0),
         producing,
         washing,
-        float(mode == DRAIN),
-        float(mode == CLEANING),
+        1.0 * (mode == DRAIN),
+        1.0 * (mode == CLEANING),
         float(mode),
     )
 
