@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from raycal.logs.expression import compile_reward
+
 RewardFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -83,7 +85,7 @@ class Log:
         """The reward expression as (next states [n, columns], action values [n, action columns]) -> [n]."""
         if self.reward_expression is None:
             return None
-        raise NotImplementedError
+        return compile_reward(self.reward_expression, self.columns, self.action_columns)
 
     def select(self, keep: np.ndarray) -> Log:
         """The log of the transitions where `keep` is true. A cut truncates its episode."""

@@ -1,0 +1,88 @@
+"""Logs from arrays of transitions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from raycal.errors import InputError
+from raycal.logs.log import Log
+
+
+def from_transitions(
+    states: np.ndarray,
+    actions: np.ndarray | None,
+    rewards: np.ndarray | None,
+    next_states: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    *,
+    time_limit: int | None = None,
+    choices: int | None = None,
+    columns: Sequence[str] | None = None,
+) -> Log:
+    """The log of transitions that are in order. A flag or a break in the chain of states ends an episode.
+
+    Integer actions [n] are indices among `choices`; others are continuous. Without `time_limit`, the
+    longest episode sets it, and one episode that never ends is a continuing log.
+    """
+    count = len(states)
+    if not count:
+        raise InputError("The log holds no transitions.")
+    states = np.asarray(states, np.float32).reshape(count, -1)
+    next_states = np.asarray(next_states, np.float32).reshape(count, -1)
+    terminated = np.asarray(terminated, bool)
+    ends = terminated | np.asarray(truncated, bool)
+    ends[:-1] |= ~chained(states, next_states)
+    ends[-1] = True
+    after = np.flatnonzero(ends) + 1
+    if time_limit is None and (len(after) > 1 or terminated[-1]):
+        time_limit = int(np.diff(after, prepend=0).max())
+
+    action_columns: tuple[str, ...] = ()
+    action_values = None
+    if actions is not None:
+        actions = np.asarray(actions)
+        if actions.dtype.kind in "biu" and actions.size == count:
+            actions = actions.astype(np.int64).ravel()
+            action_values = np.arange(choices or actions.max() + 1, dtype=np.float32)[:, None]
+        else:
+            actions = actions.astype(np.float32).reshape(count, -1)
+        width = actions.size // count
+        action_columns = ("action",) if width == 1 else tuple(f"action_{i}" for i in range(width))
+    return Log(
+        states=np.insert(states, after, next_states[after - 1], axis=0),
+        columns=tuple(columns or (f"obs_{i}" for i in range(states.shape[1]))),
+        bounds=np.append(0, after + np.arange(1, len(after) + 1)),
+        terminated=terminated[after - 1],
+        resets=np.ones(len(after), bool),
+        continuing=time_limit is None,
+        time_limit=time_limit,
+        actions=actions,
+        action_columns=action_columns,
+        action_values=action_values,
+        rewards=None if rewards is None else np.asarray(rewards, np.float32).reshape(count),
+    )
+
+
+def chained(states: np.ndarray, next_states: np.ndarray) -> np.ndarray:
+    """Whether each transition but the last leads to the state at which the following one begins."""
+    return np.isclose(next_states[:-1], states[1:], rtol=1e-6, atol=0, equal_nan=True).all(axis=1)
+
+
+def side_by_side(columns: Sequence[np.ndarray], rows: np.ndarray | None = None) -> np.ndarray:
+    """Columns as one float32 array [rows, columns], turned in tiles that fit the processor's cache."""
+    count = len(columns[0]) if rows is None else len(rows)
+    result = np.empty((count, len(columns)), np.float32)
+    # An odd width keeps the tile's rows out of each other's cache sets.
+    tile = np.empty((len(columns), 4111), np.float32)
+    for begin in range(0, count, tile.shape[1]):
+        size = min(tile.shape[1], count - begin)
+        part: slice | np.ndarray = slice(begin, begin + size)
+        if rows is not None:
+            part = rows[part]
+            if part[-1] - part[0] == size - 1:
+                part = slice(part[0], part[-1] + 1)
+        for position, column in enumerate(columns):
+            tile[position, :size] = column[part]
+        result[begin : begin + size] = tile[:, :size].T
+    return result

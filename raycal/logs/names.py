@@ -1,0 +1,112 @@
+"""Column names: the usual ones for each role, and the ones that a user types."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from raycal.errors import InputError, unknown
+from raycal.logs.options import SECONDS, LogOptions
+
+_UNIT = "|".join(SECONDS)
+_STATE = r"(states?|obs|observations?)"
+_USUAL = {
+    "time": r"((date|local|utc|unix|epoch|elapsed|sample|event|log|sim|wall)_?)?"
+    rf"(time(_?stamp)?|ts|t|zeit(stempel)?|uhrzeit|temps|heure|hora|tijd|elapsed|unix|seconds|secs?)"
+    rf"(_(utc|local|unix|{_UNIT}))?",
+    "date": r"date|datum|fecha",
+    "tag": r"(tag|sensor|signal|variable|point|channel|metric|parameter|item|field)(_?(name|id|path))?|name",
+    "value": r"(tag_?)?val(ue)?|reading|wert|messwert",
+    "state": rf"((current|cur)_)?({_STATE}(_.+|\d+)?|[so](_?\d+|_t)?)",
+    "action": r"(actions?|act)(_?\d+)?|a(_?\d+|_t)?",
+    "reward": r"rewards?|rews?|r(_t)?",
+    "episode": r"(episodes?|eps?|traj|trajectory|rollout)(_?(id|index|idx|number|num|no))?",
+    "stream": r"env_?(id|index|idx)",
+    "step": r"(time_?)?steps?(_?(id|index|idx|number))?|transition_number|frame_index",
+    "first": r"episode_starts?|is_first|first",
+    "done": r"(is_)?dones?|terminals?",
+    "terminated": r"(is_)?terminateds?|terminations?|is_terminal",
+    "truncated": r"(is_)?truncateds?|truncations?|time_?outs?|(infos?_)?time_?limit_truncated",
+    "last": r"episode_(terminals|ends?)|is_last",
+    "time_limit": r"time_limit",
+}
+_NEXT = re.compile(r"^(next|new)_?|_(next|prime|tp1)(?=_|\d|$)")
+_BRACKETED = re.compile(r"\s*[\[(][^\[\]()]*[^\[\]()\d][^\[\]()]*[\])]$")
+
+
+def without_unit(name: str) -> str:
+    return _BRACKETED.sub("", name[:200]) or name
+
+
+def plain(name: str) -> str:
+    """A name in lower case with its words joined by `_`: `Next State[0]` is `next_state_0`."""
+    return re.sub(r"[\W_]+", "_", name.replace("'", "_next").casefold()).strip("_")
+
+
+def natural(name: str) -> list[tuple[int, str]]:
+    """A sort key that puts obs_2 before obs_10."""
+    return [(int(digits or -1), text) for digits, text in re.findall(r"(\d{1,30})|(\D+)", name.casefold())]
+
+
+def is_usual(role: str, name: str) -> bool:
+    return re.fullmatch(_USUAL[role], plain(without_unit(name))) is not None
+
+
+def predecessor(name: str) -> str | None:
+    """The plain name of the column whose next value this one holds, if it is named so."""
+    stem, marks = _NEXT.subn("", plain(name), count=1)
+    return stem if marks else None
+
+
+def find(name: str, columns: Collection[str]) -> str:
+    """The one column that a user means. Case, spacing and the unit matter only to tell columns apart."""
+    for form in (str, lambda text: "".join(text.casefold().split())):
+        for stem in (str, without_unit):
+            found = [column for column in columns if form(stem(column)) == form(name.strip())]
+            if len(found) > 1:
+                raise InputError(f"{name!r} could be {found[0]!r} or {found[1]!r}. Give the name in full.")
+            if found:
+                return found[0]
+    raise unknown("column", name, columns)
+
+
+def find_all(names: Iterable[str], columns: Collection[str]) -> list[str]:
+    """The columns for names, patterns with `*`, and vectors that were spread over columns."""
+    found: list[str] = []
+    for name in names:
+        pattern = (
+            ".*".join(map(re.escape, re.split(r"\*+", name))) if "*" in name else rf"{re.escape(name)}_\d+"
+        )
+        matches = [column for column in columns if re.fullmatch(pattern, column, re.IGNORECASE)]
+        found += matches if matches and name not in columns else [find(name, columns)]
+    return list(dict.fromkeys(found))
+
+
+def with_role(role: str, columns: Collection[str], options: LogOptions) -> list[str]:
+    """The columns that the user gave this role, or else those with a usual name for it."""
+    if role in options.role:
+        return find_all(options.role[role], columns)
+    usual = [name for name in columns if is_usual(role, name)]
+    if not usual:
+        return []
+    named = [*options.keep, *options.drop, *options.action, *options.disturbance, options.predict]
+    named += [name for names in options.role.values() for name in names]
+    taken = {name.casefold() for name in named if name}
+    return [name for name in usual if role in ("state", "action") or name.casefold() not in taken]
+
+
+def is_exact(name: str, options: LogOptions) -> bool:
+    """Whether a column may hold times, ids or mixed values, which float32 would spoil."""
+    given = {plain(given) for names in options.role.values() for given in names}
+    named = plain(name) in given or plain(without_unit(name)) in given
+    return named or any(is_usual(role, name) for role in ("time", "date", "episode", "step", "tag", "value"))
+
+
+def distinct(names: Iterable[object]) -> list[str]:
+    """Names without padding, with a stand-in for an empty one and a number on a repeated one."""
+    found: dict[str, None] = {}
+    for position, raw in enumerate(names, 1):
+        name = re.sub(r"[\x00-\x1f\x7f-\x9f\xa0]+", " ", str(raw)).replace("`", "'").strip(" \ufeff")
+        name = name or f"column {position}"
+        while name in found:
+            name = f"{name} #{position}"
+        found[name] = None
+    return list(found)
