@@ -44,7 +44,9 @@ def _option(name: str, field: FieldInfo) -> Callable[[Callback], Callback]:
     if origins == {bool}:
         return click.option(f"--{flag}/--no-{flag}", name, default=None, help=text)
     if dict in origins:
-        return click.option(f"--{flag}", name, multiple=True, callback=_pairs, metavar="NAME=VALUE", help=text)
+        return click.option(
+            f"--{flag}", name, multiple=True, callback=_pairs, metavar="NAME=VALUE", help=text
+        )
     metavar = extra.get("metavar") or "|".join(choices) or ("NUMBER" if origins <= {int, float} else "TEXT")
     if origins & {list, tuple}:
         return click.option(f"--{flag}", name, multiple=True, callback=_items, metavar=metavar, help=text)
@@ -65,7 +67,9 @@ def _items(_context: click.Context, _option: click.Parameter, values: tuple[str,
     return list(values) or None
 
 
-def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> dict[str, str] | None:
+def _pairs(
+    _context: click.Context, _option: click.Parameter, values: tuple[str, ...]
+) -> dict[str, str] | None:
     pairs = {}
     for pair in values:
         name, equals, value = (part.strip() for part in pair.partition("="))

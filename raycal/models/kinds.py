@@ -1,0 +1,79 @@
+"""The table of models, and fitting or loading one by name."""
+
+from __future__ import annotations
+
+import time
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from raycal.errors import InputError, unknown
+from raycal.logs.log import Log
+from raycal.models.blocks import Layout, cut_blocks
+from raycal.models.model import Model, Progress
+from raycal.models.storage import read_model
+from raycal.task import Task
+
+# Named, not imported, so that a kNN model does not wait for torch.
+MODELS = {
+    "knn": "raycal.models.knn:Knn",
+    "replay": "raycal.models.replay:Replay",
+    "static": "raycal.models.static:Static",
+}
+FORMS = {"discrete": "discrete actions", "continuous": "continuous actions", "prediction": "no actions"}
+
+
+def find_model(name: str) -> type[Model]:
+    if name not in MODELS:
+        raise unknown("model", name, MODELS)
+    module, _, attribute = MODELS[name].partition(":")
+    return getattr(import_module(module), attribute)
+
+
+def unfitted(
+    log: Log, task: Task, model: str, copies: int, blocks: Layout, settings: dict[str, Any]
+) -> Model:
+    """A model that has passed every check and learned nothing yet."""
+    kind = find_model(model)
+    if task.form not in kind.forms:
+        needs = " or ".join(FORMS[form] for form in kind.forms)
+        raise InputError(
+            f"The model {model!r} needs a log with {needs}, and this one has {FORMS[task.form]}. Try 'knn'."
+        )
+    if log.actions is not None and log.rewards is None:
+        raise InputError("The log has actions and no reward. Name a column or an expression with --reward.")
+    cut = cut_blocks(log, copies, blocks)
+    return kind(
+        log, task, cut if copies > 1 else np.full_like(cut, -1), copies, kind.settings_class(**settings)
+    )
+
+
+def learn(model: Model, seed: int, progress: Progress | None = None, device: str = "cpu") -> Model:
+    began = time.perf_counter()
+    model.learn(seed, progress or (lambda share: None), device)
+    model.notes["fit_seconds"] = time.perf_counter() - began
+    return model
+
+
+def fit(
+    log: Log,
+    model: str = "knn",
+    *,
+    copies: int = 1,
+    blocks: Layout = "spread",
+    seed: int = 0,
+    progress: Progress | None = None,
+    device: str = "cpu",
+    **settings: Any,
+) -> Model:
+    """Learn a calibration model. One copy uses the whole log; of several, each leaves one block out."""
+    if not isinstance(log, Log):
+        raise InputError(f"fit takes a Log, not a {type(log).__name__}. Call raycal.read_log on it first.")
+    return learn(unfitted(log, Task.from_log(log), model, copies, blocks, settings), seed, progress, device)
+
+
+def load_model(path: str | Path) -> Model:
+    """Read what `Model.save` wrote."""
+    return read_model(path, find_model)

@@ -1,0 +1,187 @@
+"""A k-d tree in plain arrays, for states that are not rows of the log.
+
+faiss and SciPy cost tens of microseconds a call, cannot skip a copy's held-out block cheaply, and
+keep their indexes where the object store cannot share them. A step needs all three.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from raycal.models.model import frozen
+from raycal.models.neighbours.groups import Groups, by_action, distinct, draw_neighbour, size
+
+LEAF = 16
+MOST_VISITS = 4096  # a search is exact unless it needs more points than this, as very wide states may
+SPARE = 3  # groups found beyond k, so that a tie for the last place can be broken at random
+
+
+class Tree(NamedTuple):
+    """One tree per action. Node n has children 2n + 1 and 2n + 2, which halve its run of points."""
+
+    members: np.ndarray
+    offsets: np.ndarray
+    rotation: np.ndarray  # float32 [width, width]: principal axes, along which boxes fit the data tightly
+    points: np.ndarray  # float32 [groups, width], rotated
+    boxes: np.ndarray  # float32 [nodes, 2, width]
+    roots: np.ndarray  # int64 [actions + 1, 2]: each action's first point and first node
+
+    @classmethod
+    def build(cls, keys: np.ndarray, actions: np.ndarray, choices: int, folds: np.ndarray, seed: int) -> Tree:
+        """Index each transition's key [transitions, width] under its action, one of `choices`."""
+        group, first, edges = by_action(distinct(keys, seed)[1], actions, choices)
+        sample = keys[first[:: max(1, len(first) // 20_000)]].astype(float)
+        sample -= sample.mean(0)
+        rotation = np.linalg.eigh(sample.T @ sample)[1][:, ::-1].astype(np.float32, order="C")
+        points = _rotate_all(np.ascontiguousarray(keys[first], np.float32), rotation)
+        leaves = 2 ** np.ceil(np.log2(np.maximum(np.diff(edges) / LEAF, 1))).astype(np.int64)
+        roots = np.column_stack([edges, np.append(0, np.cumsum(2 * leaves - 1))])
+        order, boxes = _grow(points, roots)
+        return cls(*Groups.of(np.argsort(order)[group], folds), rotation, points[order], boxes, roots)
+
+    @classmethod
+    def load(cls, arrays: dict[str, np.ndarray], prefix: str = "tree/") -> Tree:
+        return cls(*(frozen(arrays[prefix + name]) for name in cls._fields))
+
+    def pack(self, prefix: str = "tree/") -> dict[str, np.ndarray]:
+        return {prefix + name: array for name, array in self._asdict().items()}
+
+    def nearest(
+        self, keys: np.ndarray, actions: np.ndarray, held: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each key, the `count` nearest groups with a member outside its fold `held`, or -1 and inf.
+
+        Gives the groups and their squared distances, both [keys, count], nearest first.
+        """
+        return _nearest(*self[1:], keys, actions, held, count)
+
+    def draw(
+        self,
+        keys: np.ndarray,
+        actions: np.ndarray,
+        held: np.ndarray,
+        k: int,
+        temperature: float,
+        random: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`draw_neighbour` for each run: transitions and the nearest squared distances, both [runs]."""
+        return _draw(*self, keys, actions, held, k, temperature, random)
+
+
+@njit(cache=True)
+def _rotate(key: np.ndarray, rotation: np.ndarray, out: np.ndarray) -> None:
+    out[:] = 0
+    for i in range(len(key)):
+        for j in range(len(out)):
+            out[j] += key[i] * rotation[i, j]
+
+
+@njit(cache=True)
+def _rotate_all(keys: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+    """By the same sums as a query, so that a logged key lies at distance zero from itself."""
+    points = np.empty_like(keys)
+    for row in range(len(keys)):
+        _rotate(keys[row], rotation, points[row])
+    return points
+
+
+def _grow(points: np.ndarray, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    order = np.arange(len(points))
+    boxes = np.zeros((roots[-1, 1], 2, points.shape[1]), np.float32)
+    for (first, base), (last, _) in zip(roots[:-1], roots[1:], strict=True):
+        stack = [(0, first, last)] if last > first else []
+        while stack:
+            node, low, high = stack.pop()
+            inside = points[order[low:high]]
+            boxes[base + node] = box = inside.min(0), inside.max(0)
+            if high - low > LEAF:
+                middle = (low + high) // 2
+                along = inside[:, (box[1] - box[0]).argmax()]
+                order[low:high] = order[low:high][along.argpartition(middle - low)]
+                stack += [(2 * node + 1, low, middle), (2 * node + 2, middle, high)]
+    return order, boxes
+
+
+@njit(cache=True, fastmath={"reassoc", "nsz", "contract"}, inline="always")
+def _gap(boxes: np.ndarray, node: int, query: np.ndarray) -> float:
+    total = np.float32(0)
+    for i in range(len(query)):
+        beyond = max(boxes[node, 0, i] - query[i], query[i] - boxes[node, 1, i], np.float32(0))
+        total += beyond * beyond
+    return total
+
+
+@njit(cache=True, fastmath={"reassoc", "nsz", "contract"})
+def _nearest(
+    offsets: np.ndarray,
+    rotation: np.ndarray,
+    points: np.ndarray,
+    boxes: np.ndarray,
+    roots: np.ndarray,
+    keys: np.ndarray,
+    actions: np.ndarray,
+    held: np.ndarray,
+    count: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    found = np.full((len(keys), count), -1, np.int32)
+    distances = np.full((len(keys), count), np.inf, np.float32)
+    query = np.empty(points.shape[1], np.float32)
+    stack, gaps = np.empty((64, 3), np.int64), np.empty(64, np.float32)
+    for run in range(len(keys)):
+        _rotate(keys[run], rotation, query)
+        action, best = actions[run], distances[run]
+        base, depth, visits = roots[action, 1], 1, 0
+        stack[0, 0], stack[0, 1], stack[0, 2], gaps[0] = 0, roots[action, 0], roots[action + 1, 0], 0
+        while depth and visits < MOST_VISITS:
+            depth -= 1
+            node, low, high = stack[depth, 0], stack[depth, 1], stack[depth, 2]
+            if gaps[depth] >= best[-1]:
+                continue
+            if high - low > LEAF:
+                middle = (low + high) // 2
+                left, right = _gap(boxes, base + 2 * node + 1, query), _gap(boxes, base + 2 * node + 2, query)
+                a, b = (depth + 1, depth) if left < right else (depth, depth + 1)  # the nearer goes on top
+                stack[a, 0], stack[a, 1], stack[a, 2], gaps[a] = 2 * node + 1, low, middle, left
+                stack[b, 0], stack[b, 1], stack[b, 2], gaps[b] = 2 * node + 2, middle, high, right
+                depth += 2
+                continue
+            for group in range(low, high):
+                distance = np.float32(0)
+                for i in range(len(query)):
+                    distance += (points[group, i] - query[i]) ** 2
+                if distance < best[-1] and size(offsets, group, held[run]):
+                    place = count - 1
+                    while place and best[place - 1] > distance:
+                        best[place], found[run, place] = best[place - 1], found[run, place - 1]
+                        place -= 1
+                    best[place], found[run, place] = distance, group
+            if best[-1] < np.inf:
+                visits += high - low
+    return found, distances
+
+
+@njit(cache=True)
+def _draw(
+    members: np.ndarray,
+    offsets: np.ndarray,
+    rotation: np.ndarray,
+    points: np.ndarray,
+    boxes: np.ndarray,
+    roots: np.ndarray,
+    keys: np.ndarray,
+    actions: np.ndarray,
+    held: np.ndarray,
+    k: int,
+    temperature: float,
+    random: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    found, distances = _nearest(offsets, rotation, points, boxes, roots, keys, actions, held, k + SPARE)
+    transitions, nearest = np.empty(len(keys), np.int64), np.empty(len(keys))
+    for run in range(len(keys)):
+        transitions[run], nearest[run] = draw_neighbour(
+            members, offsets, found[run], distances[run], held[run], k, temperature, random, run
+        )
+    return transitions, nearest
