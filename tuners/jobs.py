@@ -1,0 +1,99 @@
+"""What a search asks of an objective, and what it gets back."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+from tuners.space import Params, identity
+
+SEARCH = "search"
+CONFIRM = "confirm"
+
+
+class Cell(NamedTuple):
+    """Where one run takes place. Every candidate meets the same cells."""
+
+    copy: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Run:
+    """One score; higher is better. `asdict(run)` is plain JSON, and `Run(**data)` reads it back."""
+
+    candidate: int
+    params: Params
+    stage: str
+    copy: int
+    seed: int
+    score: float | None  # None if the run diverged; NaN and infinities become None
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        finite = self.score is not None and math.isfinite(self.score)
+        object.__setattr__(self, "score", float(self.score or 0) if finite else None)
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.copy, self.seed)
+
+
+@dataclass(frozen=True)
+class Job:
+    """The runs of one trial."""
+
+    candidate: int
+    params: Params
+    stage: str
+    cells: tuple[Cell, ...]
+
+    def runs(self, scores: Iterable[Any], details: Sequence[dict[str, Any]] | None = None) -> list[Run]:
+        """The objective's answer, from a score (and details) for each cell in order."""
+        rows = zip(self.cells, scores, details or [{} for _ in self.cells], strict=True)
+        return [Run(self.candidate, self.params, self.stage, *cell, *rest) for cell, *rest in rows]
+
+    def split(self) -> list["Job"]:
+        """A job for each run."""
+        return [Job(self.candidate, self.params, self.stage, (cell,)) for cell in self.cells]
+
+    def __str__(self) -> str:
+        values = ", ".join(f"{name}={value}" for name, value in self.params.items())
+        return f"candidate {self.candidate} ({values})"
+
+
+Objective = Callable[[Job], Sequence[Run]]
+
+
+def derive_seed(*parts: int | str) -> int:
+    """A seed below 2**31, which every library takes, that depends on all of `parts`."""
+    return int.from_bytes(blake2b(identity(parts).encode(), digest_size=4).digest()) >> 1
+
+
+def make_cells(seed: int, stage: str, copies: int, runs: range) -> tuple[Cell, ...]:
+    """The cells of these run numbers on every copy. No two stages, copies or runs share a seed."""
+    first = derive_seed(seed, stage)
+    return tuple(Cell(copy, (first + run * copies + copy) % 2**31) for run in runs for copy in range(copies))
+
+
+class Ledger:
+    """Finished runs, found by what was run and not by a candidate's number, which a larger grid changes."""
+
+    def __init__(self, runs: Iterable[Run] = ()) -> None:
+        self._runs: dict[tuple[str, str], dict[Cell, Run]] = {}
+        self.add(runs)
+
+    def add(self, runs: Iterable[Run]) -> None:
+        for run in runs:
+            self._runs.setdefault((identity(run.params), run.stage), {}).setdefault(run.cell, run)
+
+    def found(self, job: Job) -> list[Run]:
+        known = self._runs.get((identity(job.params), job.stage), {})
+        runs = [known[cell] for cell in job.cells if cell in known]
+        return [Run(job.candidate, job.params, job.stage, *run.cell, run.score, run.details) for run in runs]
+
+    def missing(self, job: Job) -> Job:
+        """What is left of `job`, perhaps with no cells."""
+        known = self._runs.get((identity(job.params), job.stage), {})
+        return Job(job.candidate, job.params, job.stage, tuple(c for c in job.cells if c not in known))

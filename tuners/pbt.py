@@ -1,0 +1,224 @@
+"""Population-based training on Ray Tune's scheduler."""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Protocol
+
+import pyarrow.fs
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import PopulationBasedTraining
+
+from tuners.errors import SetupError
+from tuners.jobs import Job, Run
+from tuners.outcome import Outcome
+from tuners.plan import Execution, Plan
+from tuners.population import Population, stage
+from tuners.session import Session, Worker, lost_worker
+from tuners.space import Params, parse_space
+
+
+class Member(Protocol):
+    """A learner with a run in each cell of the job that it was built from."""
+
+    def advance(self) -> Iterable[float | None]:
+        """Learn for one interval, and give each cell's score in it."""
+
+    def save(self, folder: Path) -> None: ...
+
+    def load(self, folder: Path) -> None: ...
+
+    def retune(self, params: Params) -> None:
+        """Take these hyperparameters. Called after every `load`, which may bring back the donor's."""
+
+
+def train_population(
+    build: Callable[[Job], Member],
+    space: Mapping[str, Any],
+    plan: Plan,
+    execution: Execution | None = None,
+    finished: Sequence[Run] = (),
+    *,
+    intervals: int,
+    storage: str | Path,
+    shared: bool = False,
+    frozen: Collection[str] = (),
+) -> Outcome:
+    """Train `plan.trials` members, and return the winner's schedule.
+
+    `storage` is a folder or bucket for this training's checkpoints alone, and `shared` says that every node
+    can reach it. A clone inherits the `frozen` hyperparameters, such as a network's shape, unchanged.
+    """
+    execution = execution or Execution()
+    late = execution.start_clock()
+    population = Population(parse_space(space), plan, intervals, frozen, finished)
+    execution.report(population.progress())
+    deaths, done = 0, -1
+
+    def should_end() -> bool:
+        return population.finished or (late() and population.interval > 0)
+
+    while not should_end():
+        session = Session(execution, should_end)
+        checkpoints = Checkpoints(storage, shared)
+        checkpoints.require(population)
+        scheduler = Scheduler(population, session, checkpoints)
+        try:
+            members = {"member": tune.grid_search(list(range(population.size)))}
+            session.run(
+                MemberTrial, (build, checkpoints), checkpoints.uri, scheduler=scheduler, config=members
+            )
+        except _WorkerDied:
+            # Tune's own retry loses track of the intervals. Starting again from the journal cannot.
+            deaths = deaths + 1 if population.progress().done == done else 1
+            done = population.progress().done
+            if deaths > execution.retries:
+                raise lost_worker("a member", deaths) from None
+    return population.outcome("time-budget")
+
+
+class Checkpoints:
+    """A folder per interval and member. Each is complete before its runs reach the journal."""
+
+    def __init__(self, storage: str | Path, shared: bool) -> None:
+        bucket = "://" in str(storage)
+        if not (bucket or shared) and sum(node["Alive"] for node in ray.nodes()) > 1:
+            raise SetupError("PBT on several nodes needs a folder or bucket that all of them can reach.")
+        self.uri = str(storage) if bucket else str(Path(storage).resolve())
+        local = pyarrow.fs.LocalFileSystem(), self.uri
+        self.files, self.root = pyarrow.fs.FileSystem.from_uri(self.uri) if bucket else local
+
+    def save(self, learner: Member, interval: int, member: int) -> None:
+        path = self._path(interval, member)
+        with TemporaryDirectory() as folder:
+            learner.save(Path(folder))
+            self.files.create_dir(path)
+            pyarrow.fs.copy_files(folder, path, destination_filesystem=self.files, use_threads=False)
+
+    def load(self, learner: Member, interval: int, member: int) -> None:
+        with tune.Checkpoint(self._path(interval, member), self.files).as_directory() as folder:
+            learner.load(Path(folder))
+
+    def require(self, population: Population) -> None:
+        needed = self._path(population.interval - 1, 0)
+        if population.interval and self.files.get_file_info(needed).type == pyarrow.fs.FileType.NotFound:
+            raise SetupError(
+                f"PBT cannot resume without its checkpoint {needed}. Restore it, or start afresh."
+            )
+
+    def keep_from(self, interval: int) -> None:
+        """Delete the checkpoints of earlier intervals."""
+        stale = {stage(earlier) for earlier in range(interval)}
+        for folder in self.files.get_file_info(pyarrow.fs.FileSelector(self.root)):
+            if folder.base_name in stale:
+                self.files.delete_dir(folder.path)
+
+    def _path(self, interval: int, member: int) -> str:
+        return f"{self.root}/{stage(interval)}/member-{member}"
+
+
+class MemberTrial(Worker):
+    """One member. Tune's checkpoint names the real one, which is already saved by the time of the result."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        self.position = config["position"]  # the next interval, and whose checkpoint it starts from
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.setup(new_config)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        interval, parent = self.position
+        member = self.config["member"]
+        job = Job(member, self.config["params"], stage(interval), self.config["cells"])
+
+        def advance(payload: tuple[Callable[[Job], Member], Checkpoints]) -> list[Run]:
+            build, checkpoints = payload
+            learner = build(job)
+            if interval:
+                checkpoints.load(learner, interval - 1, parent)
+                learner.retune(job.params)
+            runs = job.runs(learner.advance())
+            checkpoints.save(learner, interval, member)
+            return runs
+
+        self.position = interval + 1, member
+        journalled = self.config["journalled"] and self.iteration == 0
+        return {"journalled": True} if journalled else self.attempt(job, advance)
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        Path(checkpoint_dir, "position.json").write_text(json.dumps(self.position))
+
+    def load_checkpoint(self, checkpoint: Any) -> None:
+        self.position = json.loads(Path(checkpoint, "position.json").read_text())
+
+
+class _WorkerDied(Exception):
+    pass
+
+
+class Scheduler(PopulationBasedTraining):
+    """Ray's synchronous PBT, which pauses, clones and resumes the members as the population decides.
+
+    Ray's own choices use the global random state, let mutations leave their bounds, and keep NaN members.
+    """
+
+    def __init__(self, population: Population, session: Session, checkpoints: Checkpoints) -> None:
+        super().__init__(
+            time_attr="training_iteration",
+            metric="training_iteration",  # required, but unused: members are ranked across the copies
+            mode="max",
+            perturbation_interval=1,
+            custom_explore_fn=lambda config: config,
+            log_config=False,
+            synch=True,
+        )
+        self.population, self.session, self.checkpoints = population, session, checkpoints
+        self.members: dict[int, Trial] = {}
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self.session.adopt(tune_controller, trial)
+        member = trial.config["member"]
+        self.members[member] = trial
+        position = self.population.interval, self.population.starts[-1][member].parent
+        journalled = bool(self.population.done(member))
+        trial.set_config({**self._config(member), "position": position, "journalled": journalled})
+        super().on_trial_add(tune_controller, trial)
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict) -> str:
+        if "journalled" not in result:
+            self.session.accept(result, self._record)
+        if self.session.failure or self.population.finished:
+            return self.NOOP
+        return super().on_trial_result(tune_controller, trial, result)
+
+    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        self.session.failure = self.session.failure or _WorkerDied()
+
+    def _record(self, runs: list[Run]) -> None:
+        self.population.record(runs)
+        self.checkpoints.keep_from(self.population.interval - 1)
+        self.session.execution.report(self.population.progress())
+
+    def _config(self, member: int) -> dict[str, Any]:
+        job = self.population.job(member)
+        return {"member": member, "params": job.params, "cells": job.cells, "label": str(job)}
+
+    def _donor(self, trial: Trial) -> Trial:
+        return self.members[self.population.starts[-1][trial.config["member"]].parent]
+
+    def _quantiles(self) -> tuple[list[Trial], list[Trial]]:
+        clones = [trial for trial in self.members.values() if self._donor(trial) is not trial]
+        return clones, list(dict.fromkeys(map(self._donor, clones)))
+
+    def _checkpoint_or_exploit(
+        self, trial: Trial, tune_controller: Any, upper_quantile: list[Trial], lower_quantile: list[Trial]
+    ) -> None:
+        donors = [self._donor(trial)] if trial in lower_quantile else upper_quantile
+        super()._checkpoint_or_exploit(trial, tune_controller, donors, lower_quantile)
+
+    def _get_new_config(self, trial: Trial, trial_to_clone: Trial) -> tuple[dict, dict]:
+        return {**trial.config, **self._config(trial.config["member"])}, {}

@@ -1,0 +1,153 @@
+"""The course of population-based training, without Ray: who clones whom, and with what mutation.
+
+Each decision is a function of the finished runs, so replaying a journal resumes the training.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from math import ceil
+from random import Random
+from statistics import fmean
+from typing import NamedTuple
+
+from tuners.errors import SetupError
+from tuners.jobs import Job, Ledger, Run, derive_seed, make_cells
+from tuners.outcome import Ending, Outcome
+from tuners.plan import Plan, Progress
+from tuners.ranking import rank
+from tuners.sources import random_candidates
+from tuners.space import Params, Space, space_size
+
+PBT = "pbt"
+_MEMBERS = 8
+_REPLACED = 0.25  # the share of members that clone one of the same share at the top
+_REDRAWN = 0.25  # how often a mutation is a new draw and not a nudge
+
+
+class Start(NamedTuple):
+    """How a member begins an interval."""
+
+    params: Params
+    parent: int  # whose checkpoint it loads: its own, unless it is a clone
+
+
+class Population:
+    """`plan.trials` members, each with one round of runs that last for all the intervals."""
+
+    def __init__(
+        self,
+        space: Space,
+        plan: Plan,
+        intervals: int,
+        frozen: Collection[str] = (),
+        finished: Sequence[Run] = (),
+    ) -> None:
+        self.space, self.plan, self.intervals = space, plan, intervals
+        self.mutable = [name for name in sorted(space) if space[name].size > 1 and name not in frozen]
+        self.size = plan.trials or _MEMBERS
+        if self.size < 2 or intervals < 2:
+            raise SetupError(
+                f"PBT needs at least 2 members and 2 intervals, not {self.size} and {intervals}."
+            )
+        if not self.mutable:
+            raise SetupError(
+                "PBT has nothing to mutate. Give a range to a value that can change within a run."
+            )
+        self.cells = make_cells(plan.seed, PBT, plan.copies, range(min(plan.round_size, plan.runs)))
+        drawn = random_candidates(space, int(min(self.size, space_size(space))), plan.seed)
+        self.starts = [[Start(drawn[member % len(drawn)], member) for member in range(self.size)]]
+        self.results: list[list[list[Run]]] = []  # of the complete intervals: [interval][member]
+        self._ledgers = [Ledger() for _ in range(self.size)]  # apart, as members may have equal params
+        self._ending: Ending | None = None
+        self.record([run for run in finished if run.stage.startswith(PBT) and run.candidate < self.size])
+
+    @property
+    def interval(self) -> int:
+        """The one in progress, from 0."""
+        return len(self.results)
+
+    @property
+    def finished(self) -> bool:
+        return self._ending is not None
+
+    def job(self, member: int) -> Job:
+        params = self.starts[self.interval][member].params
+        return Job(member, params, stage(self.interval), self.cells)
+
+    def done(self, member: int) -> list[Run]:
+        """The member's runs in this interval, if it has finished it."""
+        runs = self._ledgers[member].found(self.job(member))
+        return runs if len(runs) == len(self.cells) else []
+
+    def record(self, runs: Sequence[Run]) -> None:
+        for run in runs:
+            self._ledgers[run.candidate].add([run])
+        while not self.finished and all(results := [self.done(member) for member in range(self.size)]):
+            self.results.append(results)
+            standings = rank([run for runs in results for run in runs], self.plan)
+            healthy = [standing.candidate for standing in standings if not standing.diverged]
+            if not healthy or self.interval == self.intervals:
+                self._ending = "complete" if healthy else "diverged"
+            else:
+                self.starts.append(self._next_starts(healthy))
+
+    def progress(self) -> Progress:
+        done = self.interval * self.size * len(self.cells)
+        if self.finished:
+            return Progress(done, 0)
+        done += sum(len(self.done(member)) for member in range(self.size))
+        return Progress(done, self.intervals * self.size * len(self.cells) - done)
+
+    def outcome(self, cut_short: Ending = "unfinished") -> Outcome:
+        """A candidate is a member with its ancestors, scored over the whole run, under its first params.
+
+        The scores are of the runs that selected the members, so they flatter. Replay the schedule.
+        """
+        lineages = [self._lineage(member) for member in range(self.size)] if self.results else []
+        whole = [
+            replace(runs[0], candidate=member, stage=PBT, score=_mean(runs), details={})
+            for member, lineage in enumerate(lineages)
+            for runs in zip(*lineage, strict=True)
+        ]
+        runs = [run for interval in self.results for runs in interval for run in runs]
+        outcome = Outcome(rank(whole, self.plan), runs, self._ending or cut_short, self.size)
+        if not outcome.best:
+            return outcome
+        return replace(outcome, schedule=[runs[0].params for runs in lineages[outcome.best.candidate]])
+
+    def _lineage(self, member: int) -> list[list[Run]]:
+        """The runs, in each interval, of the ancestor from which the member has its state."""
+        lineage = []
+        for interval in reversed(range(self.interval)):
+            lineage.append(self.results[interval][member])
+            member = self.starts[interval][member].parent
+        return lineage[::-1]
+
+    def _next_starts(self, healthy: list[int]) -> list[Start]:
+        """`healthy` is best first. The last few are replaced, and so is every member that diverged."""
+        rng = Random(derive_seed(self.plan.seed, PBT, self.interval))
+        few = ceil(self.size * _REPLACED)
+        starts = []
+        for member in range(self.size):
+            kept = member in healthy[: self.size - few]
+            parent = member if kept else rng.choice(healthy[:few])
+            params = self.starts[-1][parent].params
+            starts.append(Start(params if kept else self._mutate(params, rng), parent))
+        return starts
+
+    def _mutate(self, params: Params, rng: Random) -> Params:
+        mutated = dict(params)
+        for name in self.mutable:
+            dimension = self.space[name]
+            redraw = rng.random() < _REDRAWN
+            mutated[name] = dimension.sample(rng) if redraw else dimension.nudge(params[name], rng)
+        return mutated
+
+
+def stage(interval: int) -> str:
+    return f"{PBT}-{interval}"
+
+
+def _mean(runs: Sequence[Run]) -> float | None:
+    scores = [run.score for run in runs if run.score is not None]
+    return fmean(scores) if len(scores) == len(runs) else None

@@ -1,0 +1,113 @@
+"""From runs to ranked candidates. Every search ranks with this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuners.errors import SetupError
+from tuners.jobs import CONFIRM, Run
+from tuners.plan import Plan, Rule
+from tuners.rules import find_rule, mean_score, ranks
+from tuners.space import Params
+from tuners.table import Table
+from tuners.uncertainty import half_width, upper_bound
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A candidate's result. One that diverged has no score, interval, means or ranks on the copies."""
+
+    candidate: int
+    params: Params
+    rank: int
+    runs: int
+    diverged: int  # how many of its runs
+    score: float | None = None  # the mean over copies; of the fresh seeds alone if `confirmed`
+    low: float | None = None
+    high: float | None = None
+    confirmed: bool = False
+    shortlisted: bool = False
+    # By copy, from the runs that decided the ranking.
+    copy_means: dict[int, float] | None = None
+    copy_ranks: dict[int, float] | None = None
+
+
+def rank(runs: Sequence[Run], plan: Plan | None = None) -> list[Standing]:
+    """Best first, by the plan's rule. Every candidate needs a run on every copy that any has.
+
+    Confirmation runs give a finalist its score but not its place, or the score would carry the winner's
+    bias again. They count against it only if they diverge.
+    """
+    plan = plan or Plan()
+    table, fresh = tables(runs)
+    params = {run.candidate: run.params for run in runs}
+    best_first = order(table, plan.rule)
+    healthy = set(table.healthy.tolist())
+    if healthy:
+        places = dict(zip(table.healthy, ranks(np.nanmean(table.levelled(), axis=2)), strict=True))
+    standings = []
+    for place, row in enumerate(best_first, start=1):
+        candidate = table.candidates[row]
+        confirmed = candidate in fresh.row
+        count = int(table.counts[row] + (fresh.counts[fresh.row[candidate]] if confirmed else 0))
+        head = candidate, params[candidate], place, count, int(table.diverged[row])
+        if row not in healthy:
+            standings.append(Standing(*head))
+            continue
+        scores = fresh.scores[fresh.row[candidate]] if confirmed else table.scores[row]
+        standings.append(
+            Standing(
+                *head,
+                *_estimate(scores, table.copies, plan),
+                confirmed=confirmed,
+                shortlisted=upper_bound(table.scores[row] - table.scores[best_first[0]]) >= 0,
+                copy_means=dict(zip(table.copies, np.nanmean(table.scores[row], 1).tolist(), strict=True)),
+                copy_ranks=dict(zip(table.copies, places[row].tolist(), strict=True)),
+            )
+        )
+    return standings
+
+
+def tables(runs: Sequence[Run]) -> tuple[Table, Table]:
+    """The runs that rank, with every divergence counted, and the confirmation runs."""
+    table = Table([run for run in runs if run.stage != CONFIRM])
+    fresh = Table([run for run in runs if run.stage == CONFIRM])
+    table.diverged[[table.row[candidate] for candidate in fresh.candidates]] += fresh.diverged
+    return table, fresh
+
+
+def order(table: Table, rule: str | Rule) -> list[int]:
+    """The table's rows, best first.
+
+    First come those with the most runs, ranked among themselves, so that the few noisy runs of stopped
+    candidates cannot decide the pick. Then the stopped ones, ranked among all. Then those that diverged.
+    """
+    healthy = table.healthy
+    failed = sorted(np.flatnonzero(table.diverged), key=lambda row: table.diverged[row] / table.counts[row])
+    if not len(healthy):
+        return [int(row) for row in failed]
+    stopped = table.counts < table.counts[healthy].max()
+    lasted = healthy[~stopped[healthy]]
+    rows = list(lasted[_by_rule(table.scores[lasted], rule)])
+    if len(lasted) < len(healthy):
+        rows += [row for row in healthy[_by_rule(table.levelled(), rule)] if stopped[row]]
+    return [int(row) for row in rows + failed]
+
+
+def _by_rule(scores: np.ndarray, rule: str | Rule) -> np.ndarray:
+    """Ties go to the higher mean score, and then to the earlier candidate."""
+    keys = np.asarray(find_rule(rule)(scores.copy()), float)
+    if keys.shape != (len(scores),) or np.isnan(keys).any():
+        raise SetupError(
+            f"A ranking rule must give one number, and no NaN, for each of the {len(scores)} candidates. "
+            "Its scores are [candidates, copies, runs], with NaN for runs that were not made."
+        )
+    return np.lexsort((mean_score(scores), keys))
+
+
+def _estimate(scores: np.ndarray, copies: list[int], plan: Plan) -> tuple[float, float | None, float | None]:
+    kinds = [plan.kinds[copy] if plan.kinds else "" for copy in copies]
+    score = float(np.nanmean(scores, axis=1).mean())
+    half = half_width(scores, kinds, plan.blocks or max(map(kinds.count, kinds)))
+    return (score, None, None) if half is None else (score, score - half, score + half)

@@ -1,0 +1,64 @@
+"""The Ray Tune Searcher: each job of an agenda becomes one trial."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Any
+
+from ray.tune.search import Searcher
+
+from tuners.agenda import Agenda
+from tuners.jobs import Job, Objective, Run
+from tuners.plan import Execution
+from tuners.session import Session, SessionScheduler, Worker, lost_worker
+
+
+class Trial(Worker):
+    def step(self) -> dict[str, Any]:
+        job = self.config["job"]
+        return {"done": True, **self.attempt(job, lambda objective: objective(job))}
+
+
+class ReconcilingSearcher(Searcher):
+    """Hands out the agenda's jobs, and gives a job again if its worker dies."""
+
+    def __init__(self, agenda: Agenda, session: Session) -> None:
+        super().__init__()
+        self.agenda, self.session = agenda, session
+        self.running: dict[str, Job] = {}
+        self.again: deque[Job] = deque()
+        self.deaths: Counter[str] = Counter()
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        if len(self.running) >= self.session.workers:
+            return None
+        job = self.again.popleft() if self.again else self.agenda.next_job()
+        if job is None:
+            return None
+        self.running[trial_id] = job
+        return {"job": job, "label": str(job)}
+
+    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
+        job = self.running.pop(trial_id)
+        if result is not None and not error:
+            self.session.accept(result, self._record)
+            return
+        self.deaths[repr(job)] += 1
+        self.again.append(job)
+        if self.deaths[repr(job)] > self.session.execution.retries:
+            self.session.failure = lost_worker(job, self.deaths[repr(job)])
+
+    def _record(self, runs: list[Run]) -> None:
+        self.agenda.record(runs)
+        self.session.execution.report(self.agenda.progress())
+
+    def save(self, checkpoint_path: str) -> None:
+        """Nothing to save: the journal's runs rebuild the agenda."""
+
+
+def work_through(
+    objective: Objective, agenda: Agenda, execution: Execution, late: Callable[[], bool]
+) -> None:
+    """Run the agenda to its end, or until it is `late` and there is a result."""
+    session = Session(execution, lambda: agenda.finished or (late() and agenda.has_result))
+    searcher = ReconcilingSearcher(agenda, session)
+    session.run(Trial, objective, search_alg=searcher, scheduler=SessionScheduler(session), num_samples=-1)

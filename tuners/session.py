@@ -1,0 +1,241 @@
+"""One quiet run of Ray Tune that keeps its workers, stops at once when told, and leaves no files."""
+
+import logging
+import os
+import shutil
+import signal
+import threading
+import time
+import traceback
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+
+from tuners.errors import SetupError, TrialError
+from tuners.jobs import Job, Run
+from tuners.plan import Execution
+
+_ENVIRONMENT = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a table even at verbosity 0
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1e9",  # the caller's journal does this job
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+}
+
+
+class Worker(tune.Trainable):
+    """The actor of one trial after another. Subclasses say what a step does with the shared `payload`."""
+
+    study: str
+    payload: list[Any]  # a reference to the caller's function, which a worker loads on first use
+
+    def __repr__(self) -> str:
+        return self.study
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        return True
+
+    def attempt(self, job: Job, work: Callable[[Any], Any]) -> dict[str, Any]:
+        """A result that holds the job's runs, or the traceback of what went wrong."""
+        label = f"{self.study}: {job}, {job.stage}"
+        started = time.monotonic()
+        print(f"{label}: {len(job.cells)} runs started", flush=True)
+        try:
+            if not hasattr(self, "function"):
+                self.function = ray.get(self.payload[0])
+            runs = list(work(self.function))
+            if [(run.candidate, run.stage, run.cell) for run in runs] != [
+                (job.candidate, job.stage, cell) for cell in job.cells
+            ]:
+                raise ValueError("The objective must return a run for each cell, as job.runs(scores) does.")
+        except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError):
+            raise  # the cluster's fault, so it costs a retry
+        except (Exception, SystemExit):
+            return {"failure": f"The trial of {job} failed.\n\n{traceback.format_exc()}"}
+        scores = " ".join("diverged" if run.score is None else f"{run.score:.4g}" for run in runs)
+        print(f"{label}: {scores} in {time.monotonic() - started:.1f} s", flush=True)
+        return {"runs": runs}
+
+
+class _Halt(Exception):
+    """Ends Tune's loop without its wait for running trials, and without a snapshot of every trial."""
+
+
+class Session(tune.Callback):
+    """Runs Tune until `should_end`, a failure or Ctrl-C."""
+
+    def __init__(self, execution: Execution, should_end: Callable[[], bool]) -> None:
+        self.execution = execution
+        self.should_end = should_end
+        self.workers = count_workers(execution)
+        self.failure: BaseException | None = None
+        self._controller: Any = None
+        self._running: dict[Trial, tuple[float, str]] = {}
+
+    def run(self, worker: type[Worker], payload: Any, storage: str | None = None, **options: Any) -> None:
+        """`storage` is for Tune's checkpoints, and `options` go to Tune."""
+        name = self.execution.name
+        trainable = type(worker.__name__, (worker,), {"study": name, "payload": [ray.put(payload)]})
+        with _quiet(), self._deferred_interrupt(), TemporaryDirectory() as scratch:
+            try:
+                # Tuner.fit would pickle the searcher, and with it the caller's journal and progress bar.
+                tune.run(
+                    trainable,
+                    name=f"tune-{uuid.uuid4().hex[:8]}",
+                    storage_path=storage or scratch,
+                    resources_per_trial={"cpu": self.execution.cpus, "gpu": self.execution.gpus},
+                    trial_dirname_creator=lambda trial: trial.trial_id,
+                    callbacks=[self],
+                    reuse_actors=True,
+                    raise_on_failed_trial=False,
+                    verbose=0,
+                    **options,
+                )
+            except _Halt:
+                pass
+            finally:
+                self._remove_files()
+        if self.failure:
+            raise self.failure
+
+    def adopt(self, controller: Any, trial: Trial) -> None:
+        """For a scheduler's `on_trial_add`: only schedulers are shown Tune's controller."""
+        if self._controller is None:
+            self._controller = controller._tune_controller
+            # Tune ends all idle actors but one, and a new one takes seconds to import the objective.
+            self._controller._actor_cache.increase_max(trial.placement_group_factory, by=self.workers)
+
+    def accept(self, result: dict[str, Any], record: Callable[[list[Run]], None]) -> None:
+        """Journal a trial's runs, and only then count them."""
+        with self.guard():
+            if "failure" in result:
+                raise TrialError(result["failure"])
+            if self.execution.on_finish:
+                self.execution.on_finish(result["runs"])
+            record(result["runs"])
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Keep an exception for `run` to raise as it is. Tune would wrap it, or take it for the trial's."""
+        try:
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            self.failure = self.failure or error
+
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        label = trial.config["label"]
+        self._running[trial] = time.monotonic(), label
+        # An actor keeps its first name, so the dashboard finds a candidate by the name of this empty task.
+        trial.temporary_state.ray_actor.__ray_ready__.options(name=f"{self.execution.name}: {label}").remote()
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **_: Any
+    ) -> None:
+        self._running.pop(trial, None)
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._running.pop(trial, None)
+
+    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        for folder in (trial.storage.trial_driver_staging_path, trial.storage.trial_working_directory):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        limit = self.execution.trial_timeout
+        with self.guard():
+            for started, label in self._running.values():
+                if limit is not None and time.monotonic() - started > limit:
+                    raise TrialError(
+                        f"The trial of {label} was stopped at its time limit of {limit:g} s. "
+                        "Look for a hang, or raise the limit."
+                    )
+            if not self.failure and not self.should_end():
+                return
+        if self._controller:
+            for actor, _ in self._controller._actor_manager._live_actors_to_ray_actors_resources.values():
+                ray.kill(actor)
+        raise _Halt
+
+    def _remove_files(self) -> None:
+        if self._controller:
+            storage = self._controller._storage
+            storage.syncer.wait()
+            storage.storage_filesystem.delete_dir(storage.experiment_fs_path)
+            shutil.rmtree(Path(storage.experiment_driver_staging_path).parent, ignore_errors=True)
+
+    @contextmanager
+    def _deferred_interrupt(self) -> Iterator[None]:
+        """Ctrl-C waits for the end of Tune's step, a tenth of a second, so that its actors are released."""
+
+        def interrupt(*_: Any) -> None:
+            if isinstance(self.failure, KeyboardInterrupt):
+                raise KeyboardInterrupt
+            self.failure = KeyboardInterrupt()
+
+        with ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, interrupt))
+                if hasattr(signal, "SIGUSR1"):  # Tune takes this one, and never gives it back
+                    stack.callback(signal.signal, signal.SIGUSR1, signal.getsignal(signal.SIGUSR1) or 0)
+            yield
+
+
+class SessionScheduler(FIFOScheduler):
+    """Runs trials in their order, each to its end."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self.session.adopt(tune_controller, trial)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """No favourite. Tune would move it to the first free actor, and end the one that was starting."""
+
+
+def count_workers(execution: Execution) -> int:
+    """How many trials run at once. Refuses what Tune would wait for without end."""
+    if not ray.is_initialized():
+        raise SetupError("Ray is not running. Call ray.init() first: a search never starts Ray itself.")
+    if execution.workers:
+        return execution.workers
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    needs = {name: need for name, need in [("CPU", execution.cpus), ("GPU", execution.gpus)] if need}
+    workers = sum(min(int(node.get(name, 0) / need + 1e-9) for name, need in needs.items()) for node in nodes)
+    if not workers:
+        need = " and ".join(f"{need:g} {name}" for name, need in needs.items())
+        supply = " and ".join(f"{max(node.get(name, 0) for node in nodes):g} {name}" for name in needs)
+        raise SetupError(
+            f"A trial needs {need}, but no node has more than {supply}. Ask for less, or add one."
+        )
+    return workers
+
+
+def lost_worker(what: object, times: int) -> TrialError:
+    return TrialError(
+        f"The worker of {what} died {times} times. It may be crashing or running out of memory: "
+        "its log in the Ray dashboard has its last words."
+    )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, _ENVIRONMENT))
+        for logger in map(logging.getLogger, ("ray.tune", "ray.train", "ray.air")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
