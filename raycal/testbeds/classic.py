@@ -155,13 +155,13 @@ MOUNTAIN_CAR = Dynamics(
     columns={"position": (-1.2, 0.6), "speed": (-0.07, 0.07)},
     choices=[[-1], [0], [1]],
 )
-CONTINUOUS_CAR = replace(MOUNTAIN_CAR, advance=_continuous_car, choices=None, controls={"force": UNIT})
+CONTINUOUS_CAR = replace(MOUNTAIN_CAR, advance=_continuous_car, choices=None, controls=[UNIT])
 PENDULUM = Dynamics(
     _pendulum,
     _observe_pendulum,
     start=[(-pi, pi), UNIT],
     columns={"cos": UNIT, "sin": UNIT, "spin": (-8, 8)},
-    controls={"torque": (-2, 2)},
+    controls=[(-2, 2)],
 )
 
 FIXED_HORIZON_ACROBOT = replace(ACROBOT, advance=_endless_acrobot)

@@ -25,19 +25,20 @@ class Dynamics:
     start: Sequence[tuple[float, float]]  # each hidden variable starts uniformly in its range
     columns: dict[str, tuple[float, float]]  # each observation's name and range
     choices: Sequence[Sequence[float]] | None = None  # the controls that each discrete action stands for
-    controls: dict[str, tuple[float, float]] | None = None  # or each continuous action's name and range
+    controls: Sequence[tuple[float, float]] | None = None  # or the range of each continuous action
     noise: Sequence[float] = ()  # the standard deviations of what disturbs each step
     stream: Callable[[int, int], Any] | None = None  # (rows, seed) -> DataFrame, if it is only to be watched
+    invalid: Callable[..., dict[str, np.ndarray]] | None = None  # the rule for what cannot happen in it
 
     def observation_space(self) -> spaces.Box:
-        return _box(self.columns)
+        return _box(list(self.columns.values()))
 
     def action_space(self) -> spaces.Discrete | spaces.Box:
         return spaces.Discrete(len(self.choices or ())) if self.controls is None else _box(self.controls)
 
 
-def _box(ranges: dict[str, tuple[float, float]]) -> spaces.Box:
-    return spaces.Box(*np.array(list(ranges.values()), np.float32).T)
+def _box(ranges: Sequence[tuple[float, float]]) -> spaces.Box:
+    return spaces.Box(*np.array(ranges, np.float32).T)
 
 
 class CompiledBatch:

@@ -17,7 +17,6 @@ WALLS = (
     (5.0, 8.0, 4.0, 5.0),
     (9.0, 12.0, 4.0, 5.0),
 )
-DOORS = ((1.5, 5.5), (5.5, 8.5), (5.5, 1.5), (8.5, 4.5))
 SLACK = 1e-4  # the agent stops this far from a wall, so that rounding to float32 never puts it inside
 
 
@@ -87,5 +86,6 @@ FOUR_ROOMS = Dynamics(
     observe_all,
     start=[(0, 1)] * 2,
     columns={"x": (0, SIZE), "y": (0, SIZE)},
-    controls={"dx": (-1, 1), "dy": (-1, 1)},
+    controls=[(-1, 1)] * 2,
+    invalid=invalid_transitions,
 )

@@ -7,19 +7,25 @@ from gymnasium import spaces
 
 from raycal.errors import InputError
 from raycal.logs.log import Log
+from raycal.logs.names import is_usual, natural
 
 
 def match_columns(log: Log, columns: Sequence[str], name: str) -> np.ndarray | None:
     """The observation behind each of the log's columns, or None where they are the same."""
-    if set(log.columns) <= set(columns):
-        kept = [columns.index(column) for column in log.columns]
-        return None if kept == list(range(len(columns))) else np.array(kept)
-    if len(log.columns) != len(columns):
+    # Reading a log drops observations that never change, and the environment still has them.
+    dropped = [column for column in log.reading.get("dropped_columns", ()) if is_usual("state", column)]
+    logged = [*log.columns, *dropped]
+    if set(logged) == set(columns):
+        logged = list(columns)
+    elif dropped and len(logged) == len(columns):
+        logged.sort(key=natural)
+    elif len(log.columns) != len(columns):
         raise InputError(
             f"The log has {len(log.columns)} observation columns and {name} has {len(columns)}. "
             "Give the environment that the log came from; `raycal inspect` shows which columns were read."
         )
-    return None
+    kept = [logged.index(column) for column in log.columns]
+    return None if kept == list(range(len(columns))) else np.array(kept)
 
 
 def match_actions(log: Log, space: spaces.Space, name: str) -> np.ndarray | None:

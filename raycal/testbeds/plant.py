@@ -184,7 +184,7 @@ def plant_stream(rows: int, seed: int = 0, start: str = "2023-01-01") -> pd.Data
     low, high = np.array(WATER_PLANT.start).T
     hidden = low + (high - low) * streams.uniform(len(low))
     first = pd.Timestamp(start)
-    hidden[0, TIME] = (first.dayofyear - 1) * DAY + (first - first.normalize()).total_seconds()
+    hidden[0, TIME] = (first.day_of_year - 1) * DAY + (first - first.normalize()).total_seconds()
     readings = np.empty((rows, SENSORS), np.float32)
     _record(hidden, streams.state, readings)
     frame = pd.DataFrame(readings, columns=list(TAGS), copy=False)
@@ -205,5 +205,5 @@ WATER_DOSING = Dynamics(
     _read_dosing,
     start=_SETTLING_START,
     columns=dict.fromkeys(["turbidity", "temperature", "inflow", "coagulant", "settled"], (-inf, inf)),
-    controls={"dose": (0, MOST_DOSE)},
+    controls=[(0, MOST_DOSE)],
 )

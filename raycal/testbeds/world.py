@@ -53,8 +53,8 @@ class GymWorld:
             self.observation_space, self.action_space = env.observation_space, env.action_space
             self.time_limit = _time_limit(env)
         assert isinstance(self.observation_space, spaces.Box)
-        width = self.observation_space.shape[0]
-        self.columns = tuple(self.dynamics.columns if self.dynamics else (f"obs_{i}" for i in range(width)))
+        names = self.dynamics.columns if self.dynamics else range(self.observation_space.shape[0])
+        self.columns = tuple(f"obs_{name}" for name in names)
         self._kept = self._actions = None
         if log is not None:
             self._kept = match_columns(log, self.columns, self.name)
@@ -79,12 +79,8 @@ class GymWorld:
         env = self._flat(self._make())
         if self.time_limit and not _time_limit(env):
             env = wrappers.TimeLimit(env, self.time_limit)
-        if (kept := self._kept) is not None:
-            full = env.observation_space
-            assert isinstance(full, spaces.Box)
-            env = wrappers.TransformObservation(
-                env, lambda s: s[kept], spaces.Box(full.low[kept], full.high[kept])
-            )
+        if self._kept is not None:
+            env = _observing(env, self._kept)
         if self._actions is not None:
             env = wrappers.TransformAction(
                 env, self._actions.__getitem__, spaces.Discrete(len(self._actions))
@@ -117,7 +113,7 @@ class GymWorld:
         if not (isinstance(seen, spaces.Box) and len(seen.shape) == 1):
             env = wrappers.FlattenObservation(env)
         if env.observation_space.dtype != np.float32:
-            env = wrappers.DtypeObservation(env, np.float32)
+            env = _observing(env, slice(None))
         if isinstance(acted, spaces.Discrete) and acted.start:
             return wrappers.TransformAction(
                 env, lambda action: action + acted.start, spaces.Discrete(acted.n)
@@ -164,6 +160,18 @@ class _MatchedBatch:
     def step(self, actions: np.ndarray) -> Step:
         step = self._batch.step(actions if self._actions is None else self._actions[actions])
         return step._replace(next_states=np.ascontiguousarray(step.next_states[:, self._kept]))
+
+
+def _observing(env: gymnasium.Env, columns: np.ndarray | slice) -> gymnasium.Env:
+    """Only these observations, as float32."""
+
+    def chosen(values: np.ndarray) -> np.ndarray:
+        return np.asarray(values, np.float32)[columns]
+
+    space = env.observation_space
+    assert isinstance(space, spaces.Box)
+    with np.errstate(over="ignore"):
+        return wrappers.TransformObservation(env, chosen, spaces.Box(chosen(space.low), chosen(space.high)))
 
 
 def _make_plugin(spec: str) -> Any:

@@ -1,0 +1,34 @@
+"""`raycal collect`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from raycal.cli.flags import flags
+from raycal.errors import InputError
+from raycal.collect_options import CollectOptions
+
+
+@click.command("collect", short_help="Make a log from a Gymnasium environment.")
+@click.argument("env")
+@click.option("--out", type=Path, required=True, metavar="FILE", help="The log to write: .csv or .parquet.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@flags(CollectOptions)
+def command(env: str, out: Path, force: bool, **given: Any) -> None:
+    """Log a policy in ENV: a Gymnasium id such as Acrobot-v1 or raycal/PuddleWorld-v0, or file.py:make_env."""
+    CollectOptions(**given)
+
+    from raycal.logs.write import WRITERS, write_log
+    from raycal.testbeds.collect import collect
+
+    if out.suffix.lower() not in WRITERS:
+        raise InputError(f"Cannot write a log to {out}. End its name in {' or '.join(WRITERS)}.")
+    if out.is_file() and out.stat().st_size and not force:
+        raise InputError(f"{out} exists. Give another --out, or --force to replace it.")
+    log = collect(env, **given)
+    write_log(log, out)
+    episodes = (
+        "" if log.continuing else f" in {log.episodes:,} episodes ({log.terminated.sum():,} terminated)"
+    )
+    click.echo(f"Wrote {log.transitions:,} transitions of {env}{episodes} to {out}.")

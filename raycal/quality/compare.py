@@ -1,0 +1,137 @@
+"""Fitting several models on one log, and measuring them side by side."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from raycal.errors import InputError, unknown
+from raycal.logs.log import Log
+from raycal.models.blocks import cut_blocks
+from raycal.models.kinds import MODELS, find_model, learn, unfitted
+from raycal.models.model import Model
+from raycal.quality import measures
+from raycal.quality.comparison import TRUTH, Comparison
+from raycal.quality.judge import Judge, Rows
+from raycal.quality.options import CompareOptions
+from raycal.quality.rollouts import short_errors, short_paths
+from raycal.task import Task
+
+Progress = Callable[[str, float], None]  # what is being done, and the share of the whole that is done
+BLOCKS, HELD_BLOCK, LEAST_TRANSITIONS = 5, 2, 100
+LOSS_COLUMNS = ["model", "transitions", "curve", "epoch", "loss"]
+
+
+def compare(log: Log, *, progress: Progress | None = None, **options: Any) -> Comparison:
+    """Fit each model on four fifths of the log, and measure it on the rest. See `CompareOptions`."""
+    chosen = CompareOptions(**options)
+    if not isinstance(log, Log):
+        raise InputError(
+            f"compare takes a Log, not a {type(log).__name__}. Call raycal.read_log on it first."
+        )
+    if log.transitions < LEAST_TRANSITIONS:
+        raise InputError(f"The log has {log.transitions} transitions; comparing needs {LEAST_TRANSITIONS}.")
+    report = progress or (lambda doing, share: None)
+    # A plant's held-out rows are one stretch, so that a long rollout has something to be held against.
+    held = cut_blocks(log, BLOCKS, "contiguous" if log.continuing else "spread") == HELD_BLOCK
+    known = int((~held).sum())
+    if any(size >= known for size in chosen.sizes):
+        raise InputError(f"Each --size must be below {known:,}, the transitions that are not held out.")
+    task = Task.from_log(log)
+    names = list(dict.fromkeys(chosen.models)) or [n for n in MODELS if task.form in find_model(n).forms]
+    for name in chosen.settings:
+        if name not in names:
+            raise unknown("model among those compared", name, names)
+    for name in names:
+        _unfitted(log, task, held, name, chosen)
+    judge = Judge(log, task, held, chosen)
+
+    from raycal.models.laplacian import learn_representation
+
+    parts = len(names) + 1
+    report("Measuring the truth", 0)
+    rows = list(judge.truth())
+    report("Learning a Laplacian space", 0.3 / parts)
+    laplacian = learn_representation(log.select(~held), seed=chosen.seed)
+    rows += judge.distance_maps(laplacian)
+    skipped = {}
+    for part, name in enumerate(names, 1):
+
+        def done(doing: str, share: float, name: str = name, part: int = part) -> None:
+            report(f"{doing} {name}", (part + share) / parts)
+
+        try:
+            rows += [(table, own.assign(model=name)) for table, own in _examine(name, judge, laplacian, done)]
+        except InputError as error:
+            if chosen.models:
+                raise
+            skipped[name] = str(error)
+    report("Done", 1)
+
+    tables = _tables(rows)
+    about = judge.about() | {"compared": [name for name in names if name not in skipped], "skipped": skipped}
+    return Comparison(about, _summary(tables), **tables)
+
+
+def _unfitted(log: Log, task: Task, held: np.ndarray, name: str, options: CompareOptions) -> Model:
+    return unfitted(log, task, name, 1, np.where(held, 0, -1).astype(np.int8), options.settings.get(name, {}))
+
+
+def _examine(name: str, judge: Judge, laplacian: measures.Space, done: Callable[[str, float], None]) -> Rows:
+    """Fit one kind of model on ever more transitions, and take every measure of the last."""
+    options, count = judge.options, np.cumsum(~judge.held)
+    sizes = [*sorted(set(options.sizes)), int(count[-1])]
+    for number, size in enumerate(sizes):
+
+        def fitting(share: float, number: int = number) -> None:
+            done("Fitting", (number + share) / len(sizes) / 2)
+
+        fitting(0)
+        keep = judge.held | (count <= size)
+        log, held = judge.log if keep.all() else judge.log.select(keep), judge.held[keep]
+        model = learn(_unfitted(log, judge.task, held, name, options), options.seed, fitting)
+        paths = short_paths(log, np.flatnonzero(held), 1, options.seed)
+        error = short_errors(model, paths, options.seed, {"rmse": judge.unit})
+        yield "fits", error.drop(columns="step").assign(transitions=size, seconds=model.fit_seconds)
+        for curve, loss in model.history.items():
+            epochs = {"epoch": np.arange(len(loss)) + 1, "loss": loss}
+            yield "losses", pd.DataFrame({"transitions": size, "curve": curve, **epochs})
+    done("Measuring", 0.5)
+    yield from judge.measure(model, laplacian, lambda share: done("Measuring", (1 + share) / 2))
+
+
+def _tables(rows: list[tuple[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
+    parts = defaultdict(list)
+    for table, own in rows:
+        parts[table].append(own[sorted(own, key=lambda column: column != "model")])
+    joined = {table: pd.concat(frames, ignore_index=True) for table, frames in parts.items()}
+    return {"losses": pd.DataFrame(columns=LOSS_COLUMNS)} | joined
+
+
+def _summary(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    shares = {
+        model: rows["share"].to_numpy().reshape(-1, measures.BINS)
+        for model, rows in tables["histograms"].groupby("model", sort=False)
+    }
+    truth = shares.pop(TRUTH)
+    errors = tables["errors"].groupby("model")
+    invalid = tables["invalid"].pivot_table("share", "model", "kind")
+    summary = pd.DataFrame(
+        {
+            "histogram": {model: measures.histogram_distance(own, truth) for model, own in shares.items()},
+            "rmse_1": errors["rmse"].first(),
+            "rmse": errors["rmse"].mean(),
+            "laplacian_rmse": errors["laplacian_rmse"].mean(),
+            "dtw": tables["dtw"].groupby("model")["distance"].last(),
+            "kl": tables["mdps"].groupby("model")["kl"].mean(),
+            "invalid": invalid["any"],
+            "outside": invalid["outside the data"],
+            "fit_seconds": tables["fits"].groupby("model")["seconds"].last(),
+        },
+        index=pd.Index(list(shares), name="model"),
+    )
+    return summary.sort_values("histogram", kind="stable")
