@@ -1,6 +1,5 @@
 """Writing a log as a table that `read_log` reads back."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from raycal.errors import InputError
+from raycal.files import replacing
 from raycal.logs.log import Log
 
 WRITERS = {".csv": pyarrow.csv.write_csv, ".parquet": pyarrow.parquet.write_table}
@@ -22,14 +22,9 @@ def write_log(log: Log, path: str | Path) -> None:
         raise InputError(f"Cannot write a log to {path}. End its name in {' or '.join(WRITERS)}.")
     is_stream = log.continuing and (log.actions is None or log.times is not None)
     table = pa.table(_stream(log) if is_stream else _transitions(log))
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            WRITERS[path.suffix.lower()](table, str(partial))
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(path) as file:
+            WRITERS[path.suffix.lower()](table, file)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
 

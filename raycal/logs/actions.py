@@ -1,0 +1,121 @@
+"""Logged actions as an agent's choices: discrete, continuous, or continuous put into bins (Jeeva 3.1)."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raycal.errors import InputError
+from raycal.logs import cells
+from raycal.logs.log import Log
+from raycal.logs.names import natural
+from raycal.logs.table import Table
+
+FEW_VALUES = 16
+MOST_CHOICES = 1024
+
+
+def read_coded(table: Table, name: str, values: pa.Array, labels: dict[str, list[str]]) -> np.ndarray:
+    """A column as numbers. Words such as `left` and `right` are numbered, and entered in `labels`."""
+    readings = table.readings(name, values)
+    if name not in labels:
+        if not cells.is_text(values):
+            return readings
+        words = set(cells.to_labels(values.filter(np.isnan(readings)))[1]) - set(table.options.missing)
+        words = {word for word in words if word.lower() not in cells.NO_READING[3:] or word.lower() == "none"}
+        numbers = len(np.unique(readings[~np.isnan(readings)]))
+        if not words or numbers > 2 or len(words) > MOST_CHOICES:
+            return readings
+        words |= set(cells.to_labels(values.filter(~np.isnan(readings)))[1])
+        labels[name] = sorted(words, key=natural)
+    codes, found = cells.to_labels(values)
+    index = {label: position for position, label in enumerate(labels[name])}
+    return np.array([*(index.get(label, np.nan) for label in found), np.nan], np.float32)[codes]
+
+
+def levels(values: np.ndarray) -> np.ndarray | None:
+    """The different rows of [n, columns], if they are few."""
+    if len(np.unique(values[:1000], axis=0)) > FEW_VALUES:
+        return None
+    found = np.unique(values, axis=0) if values.shape[1] > 1 else np.unique(values)[:, None]
+    repeated = 2 * len(found) <= len(values) or np.array_equal(found, np.rint(found))
+    return found if len(found) <= FEW_VALUES and repeated else None
+
+
+def with_choices(log: Log, bins: int | None, fitted: dict[str, Any], indices: bool) -> Log:
+    """A log of continuous actions with discrete ones, where they are few or `bins` asks for it.
+
+    With `indices`, whole numbers from 0 are their own indices. The choices are entered in `fitted`.
+    """
+    values = log.actions
+    if values is None:
+        return log
+    if "choices" not in fitted:
+        choices = _choices(values, bins, indices)
+        if (len(choices) < 2) if choices is not None else not np.ptp(values, axis=0).any():
+            raise InputError(
+                f"The action {', '.join(map(repr, log.action_columns))} never changes in the log, so nothing "
+                "shows what another would do. Name another column with --action, or use a longer log."
+            )
+        fitted["choices"] = None if choices is None else choices.tolist()
+    if fitted["choices"] is None:
+        return log
+    choices = np.array(fitted["choices"], np.float32)
+    return replace(log, actions=_nearest(values, choices), action_values=choices)
+
+
+def _choices(values: np.ndarray, bins: int | None, indices: bool) -> np.ndarray | None:
+    if bins == 0:
+        return None
+    if bins is not None:
+        low, width = values.min(0), np.ptp(values, axis=0) / bins
+        index = np.minimum((values - low) // np.where(width > 0, width, 1), bins - 1)
+        centres = low + (np.unique(index, axis=0) + 0.5) * width
+        if len(centres) > MOST_CHOICES:
+            raise InputError(
+                f"--bins {bins} gives {len(centres):,} choices. Keep to {MOST_CHOICES:,} or fewer."
+            )
+        return centres.astype(np.float32)
+    whole = values.shape[1] == 1 and np.array_equal(values, np.rint(values)) and values.min() >= 0
+    if indices and whole and values.max() < min(MOST_CHOICES, max(FEW_VALUES, 2 * len(np.unique(values)))):
+        return np.arange(max(2, values.max() + 1), dtype=np.float32)[:, None]
+    return levels(values)
+
+
+def _nearest(values: np.ndarray, choices: np.ndarray) -> np.ndarray:
+    if choices.shape[1] == 1:
+        return np.searchsorted((choices[1:, 0] + choices[:-1, 0]) / 2, values[:, 0], side="right")
+    span = np.maximum(np.ptp(choices, axis=0), 1e-30)
+    parts = np.array_split(values, 1 + values.size * len(choices) // 4_000_000)
+    return np.concatenate([np.square((part[:, None] - choices) / span).sum(2).argmin(1) for part in parts])
+
+
+def with_delay(log: Log, delay: int) -> Log:
+    """The log in which each action acts `delay` steps after it was chosen."""
+    if not delay or log.actions is None:
+        return log
+    known = log.rows - log.bounds[log.episode] >= delay
+    if not known.any():
+        raise InputError(f"--delay {delay} is longer than every episode of the log.")
+    later = replace(log, actions=np.roll(log.actions, delay, axis=0), delay=delay).select(known)
+    return replace(later, resets=log.resets[log.lengths > delay])
+
+
+def with_expression(log: Log, expression: str | None) -> Log:
+    """The log with the rewards that an expression gives for its own transitions."""
+    log = replace(log, reward_expression=expression)
+    reward = log.reward_function()
+    if reward is None or log.actions is None:
+        return log
+    values = log.actions if log.action_values is None else log.action_values[log.actions]
+    # Every row but the first is taken as a next state, which spares a copy of the states.
+    spread = np.zeros((len(log.states) - 1, values.shape[1]), np.float32)
+    spread[log.rows] = values
+    rewards = reward(log.states[1:], spread)[log.rows]
+    if not np.isfinite(rewards).all():
+        raise InputError(
+            f"The reward {expression} is not a finite number for {np.sum(~np.isfinite(rewards)):,} of the "
+            "log's transitions. Guard its divisions, roots and logarithms, say with max(x, 0.001)."
+        )
+    return replace(log, rewards=rewards)

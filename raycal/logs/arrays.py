@@ -1,0 +1,104 @@
+"""Data sets of named arrays: Minari, D4RL-style and d3rlpy's HDF5, and npz."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raycal.errors import InputError
+from raycal.logs.cells import refuse_images
+from raycal.logs.names import is_usual, natural
+from raycal.logs.options import LogOptions
+from raycal.logs.sources import File
+from raycal.logs.table import Piece, check_size
+
+_EXTRAS = re.compile(r"(infos?|metadata)(/|$)")
+
+
+def read_npz(file: File, _options: LogOptions) -> Iterator[Piece]:
+    arrays = {}
+    with np.lib.npyio.NpzFile(file.seekable(), allow_pickle=False) as archive:
+        check_size(sum(member.file_size for member in archive.zip.infolist()) / 8)
+        for name in archive:
+            try:
+                arrays[name] = np.asarray(archive[name])
+            except ValueError:
+                if not _EXTRAS.match(name):
+                    raise InputError(
+                        f"In {file}, {name!r} holds pickled objects, and loading a pickle can run code. "
+                        "Save it as an array of numbers."
+                    ) from None
+    yield Piece(_columns(arrays))
+
+
+def read_hdf5(file: File, _options: LogOptions) -> Iterator[Piece]:
+    import h5py
+
+    with h5py.File(file.seekable(), "r") as store:
+        found: dict[str, Any] = {}
+        store.visititems(lambda name, item: found.update({name: item} if hasattr(item, "shape") else {}))
+        if any(name.endswith(("block0_values", "_i_table/index/sorted")) for name in found):
+            raise InputError(f"{file} is in pandas' own HDF5 layout. Save the DataFrame as Parquet.")
+        found = {name: item for name, item in found.items() if item.shape and not item.external}
+        check_size(sum(item.size for item in found.values()))
+        episodes = _episodes(found)
+        if not episodes:
+            yield Piece(_columns(found))
+        limit = _minari_limit(file, store.attrs.get("env_spec"))
+        for number, key in enumerate(sorted(episodes, key=natural)):
+            arrays = episodes[key]
+            columns = _columns(arrays)
+            count = len(next(iter(columns.values()), []))
+            if "terminated" in arrays and "terminated" not in columns:
+                columns["terminated"] = pa.array(
+                    (np.arange(count) == count - 1) & bool(store[f"terminated_{key}"][()])
+                )
+            columns["episode"] = pa.array(np.full(count, number))
+            yield Piece(columns | ({"time_limit": pa.array(np.full(count, limit))} if limit else {}))
+
+
+def _episodes(found: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Arrays by episode, where there is a group for each (Minari) or a number after each name (d3rlpy 2)."""
+    episodes: dict[str, dict[str, Any]] = {}
+    for path, item in found.items():
+        if grouped := re.fullmatch(r"(?:data/)?((?:episode|demo|traj)_?\d+)/(.+)", path):
+            episodes.setdefault(grouped[1], {})[grouped[2]] = item
+        elif "rewards_0" in found and (numbered := re.fullmatch(r"(\D+)_(\d+)((?:_\d+)?)", path)):
+            episodes.setdefault(numbered[2], {"terminated": np.array(0)})[numbered[1] + numbered[3]] = item
+    return episodes
+
+
+def _minari_limit(file: File, spec: str | None) -> int | None:
+    metadata = file.path.with_name("metadata.json")
+    if file.path.name == "main_data.hdf5" and metadata.is_file():
+        spec = json.loads(metadata.read_bytes()).get("env_spec")
+    return json.loads(spec).get("max_episode_steps") if spec else None
+
+
+def _columns(arrays: Mapping[str, Any]) -> dict[str, pa.Array]:
+    """A column for each component of the arrays that have a row per step, or one more for states."""
+    arrays = {name: item for name, item in arrays.items() if item.shape and not _EXTRAS.match(name)}
+    lengths = [len(item) for name, item in arrays.items() if is_usual("action", name)]
+    count = max(lengths or [len(item) for item in arrays.values()], default=0)
+    columns = {}
+    for path, item in arrays.items():
+        name, width = path.replace("/", "_"), int(np.prod(item.shape[1:]))
+        extra = len(item) - count
+        if extra and not (extra == 1 and is_usual("state", name)):
+            if any(is_usual(role, name) for role in ("state", "reward", "done", "terminated", "truncated")):
+                raise InputError(f"{path!r} has {len(item):,} rows, but there are {count:,} steps.")
+            continue
+        refuse_images(path, width)
+        values = np.asarray(item).reshape(len(item), width)
+        if values.dtype.kind not in "biufMU":
+            continue
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        for i in range(width):
+            label = name if width == 1 else f"{name}_{i}"
+            columns[label] = pa.array(values[:count, i])
+            if extra:
+                columns[f"next_{label}"] = pa.array(values[1:, i])
+    return columns

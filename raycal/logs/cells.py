@@ -1,0 +1,145 @@
+"""What the text in a cell stands for: a number, a truth value, a vector, or no reading."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raycal.errors import InputError
+
+MARKS = {"point": ".", "comma": ","}
+TRUE = ["true", "yes", "on", "wahr", "vrai", "ja"]
+FALSE = ["false", "no", "off", "falsch", "faux", "nein"]
+NO_READING = [
+    "",
+    "nan",
+    "na",
+    "n/a",
+    "#n/a",
+    "null",
+    "none",
+    "-",
+    "bad",
+    "bad input",
+    "i/o timeout",
+    "no data",
+]
+WIDEST_VECTOR = 4096
+_SPACES = "'’ \xa0\u202f"  # noqa: RUF001
+_MINUS = "\u2212"
+_EXPONENT = r"([eE][-+]?\d+)?"
+# A number with each decimal mark; the other mark may group thousands.
+NUMBER = {
+    mark: rf"^[-+{_MINUS}]?(([1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
+    rf"{_EXPONENT}( ?%)?$"
+    for mark, other in (".,", ",.")
+}
+_NUMBER = {mark: re.compile(pattern, re.ASCII) for mark, pattern in NUMBER.items()}
+_WRAPPER = r"^(np\.)?(array|tensor)\(|np\.[a-z]+\d*\(|,?\s*dtype=[\w.]+|[\[\](){}]"
+
+
+def is_text(values: pa.Array | pa.ChunkedArray) -> bool:
+    return bool(pa.types.is_string(values.type) or pa.types.is_large_string(values.type))
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER["."].match(cell) or _NUMBER[","].match(cell))
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark that more cells can only be read with."""
+    votes = sum(bool(_NUMBER["."].match(cell)) - bool(_NUMBER[","].match(cell)) for cell in cells)
+    return None if not votes else "." if votes > 0 else ","
+
+
+def to_numbers(values: pa.Array, name: str, mark: str | None) -> np.ndarray:
+    """A column as floats with NaN for all else. `mark` settles a column that fits both decimal marks."""
+    kind = values.type
+    if pa.types.is_floating(kind) and kind.bit_width >= 32:
+        return values.to_numpy(zero_copy_only=False)
+    if not is_text(values):
+        numeric = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
+        if not any(test(kind) for test in numeric):
+            return np.full(len(values), np.nan)
+        return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+    coded = pc.dictionary_encode(values.fill_null(""))
+    cells = pc.utf8_trim_whitespace(coded.dictionary)
+    fits = {mark: pc.match_substring_regex(cells, pattern) for mark, pattern in NUMBER.items()}
+    lead = fits["."].true_count - fits[","].true_count
+    mark = ("." if lead > 0 else ",") if lead else mark
+    if mark is None:
+        unclear = cells.filter(pc.and_(fits["."], pc.match_substring(cells, ",")))
+        if len(unclear):
+            raise InputError(
+                f"In the column {name!r}, {unclear[0].as_py()!r} may have a decimal comma or a comma "
+                "between thousands. Say which with --decimal comma or --decimal point."
+            )
+        mark = "."
+    digits = pc.replace_substring(pc.if_else(fits[mark], cells, "nan"), _MINUS, "-")
+    digits = pc.replace_substring_regex(digits, f"[{',' if mark == '.' else '.'}{_SPACES}%]", "")
+    numbers = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy().copy()
+    words = pc.utf8_lower(cells)
+    for number, spellings in enumerate((FALSE, TRUE)):
+        numbers[pc.is_in(words, pa.array(spellings)).to_numpy(zero_copy_only=False)] = number
+    return numbers[coded.indices.to_numpy()]
+
+
+def to_labels(values: pa.Array) -> tuple[np.ndarray, list[str]]:
+    """A column as each row's index among its labels, in order of first use; -1 where it is empty."""
+    coded = pc.dictionary_encode(pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null(""))
+    labels = coded.dictionary.to_pylist()
+    real = np.array([label.lower() not in ("", "nan", "null") for label in labels], bool)
+    index = np.where(real, np.cumsum(real) - 1, -1)
+    return index[coded.indices.to_numpy()], [label for label, kept in zip(labels, real, strict=True) if kept]
+
+
+def spread(name: str, values: pa.Array) -> dict[str, pa.Array]:
+    """A column of vectors or records as a column per component. Any other column stays as it is."""
+    kind = values.type
+    if pa.types.is_dictionary(kind):
+        return spread(name, values.dictionary_decode())
+    if isinstance(values, pa.ExtensionArray):
+        return spread(name, values.storage)
+    if pa.types.is_string_view(kind):
+        return spread(name, values.cast(pa.string()))
+    if pa.types.is_struct(kind):
+        parts = {f"{name}_{field.name}": part for field, part in zip(kind, values.flatten(), strict=True)}
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        parts = _components(name, values)
+    elif is_text(values) and _looks_like_vectors(values):
+        bare = pc.replace_substring_regex(pc.utf8_trim_whitespace(values), _WRAPPER, " ")
+        cells = pc.split_pattern_regex(pc.utf8_trim(bare, " ,;\n\t"), r"[\s,;]+")
+        if pc.any(pc.match_substring(values, "...")).as_py():
+            raise InputError(f"The vectors in {name!r} were cut short with '...'. Save them with .tolist().")
+        return _components(name, cells)
+    else:
+        return {name: values}
+    return {key: column for part in parts.items() for key, column in spread(*part).items()}
+
+
+def _looks_like_vectors(values: pa.Array) -> bool:
+    sample = [cell.strip() for cell in values[:50].to_pylist() if cell]
+    vector = re.compile(r"(np\.|array|tensor|[\[({]|\s|float\d+)*[\[({]\s*[-+.]?\d")
+    return 2 * sum(bool(vector.match(cell)) for cell in sample) > len(sample)
+
+
+def _components(name: str, lists: pa.Array) -> dict[str, pa.Array]:
+    """Lists of the usual length as columns; a list of another length counts as missing."""
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    width = int(np.bincount(lengths, weights=lengths > 0, minlength=1).argmax())
+    flat = lists.flatten()
+    refuse_images(name, width * (len(flat[0]) if len(flat) and isinstance(flat[0], pa.ListScalar) else 1))
+    begins, odd = np.cumsum(lengths) - lengths, lengths != width
+    parts = [flat.take(pa.array(begins + i, mask=odd)) for i in range(width)]
+    return {name: parts[0]} if width == 1 else {f"{name}_{i}": part for i, part in enumerate(parts)}
+
+
+def refuse_images(name: str, width: int) -> None:
+    if width > WIDEST_VECTOR:
+        raise InputError(
+            f"{name!r} holds {width:,} values a step, and raycal takes up to {WIDEST_VECTOR:,}. "
+            "Reduce images to a few features first."
+        )

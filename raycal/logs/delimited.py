@@ -1,0 +1,154 @@
+"""CSV and its relatives, in blocks: pyarrow parses a clean block, and any other goes line by line."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import IO
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from raycal.errors import InputError
+from raycal.logs import cells
+from raycal.logs.layout import Layout, find_layout, split_lines
+from raycal.logs.names import is_exact
+from raycal.logs.options import LogOptions
+from raycal.logs.sources import File
+from raycal.logs.table import COMMENT, Piece, check_size
+
+BLOCK = 1 << 24  # characters
+HEAD_LINES = 1000
+_GARBAGE = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
+
+
+def open_text(file: File, options: LogOptions) -> IO[str]:
+    with file.open() as stream:
+        head = stream.read(4096)
+    # The sample must not end within a character.
+    whole = head[: (head.rfind(b"\n") + 1) // 2 * 2 or None]
+    usual = ["utf_8", "utf_16", "cp1252", "latin_1"]
+    guess = charset_normalizer.from_bytes(whole, cp_isolation=usual, threshold=100).best()
+    encoding = options.encoding or (guess.encoding if guess else "utf_8")
+    try:
+        return io.TextIOWrapper(file.open(), encoding, errors="replace")
+    except LookupError:
+        raise InputError(f"Unknown encoding {encoding!r}. Give a name such as cp1251 or shift_jis.") from None
+
+
+def read_delimited(file: File, options: LogOptions) -> Iterator[Piece]:
+    with open_text(file, options) as stream:
+        yield from read_text(stream, str(file), options, 0 if file.packed else file.path.stat().st_size)
+
+
+def read_text(stream: IO[str], file: str, options: LogOptions, size: int = 0) -> Iterator[Piece]:
+    block = _next_block(stream).removeprefix("\ufeff")
+    if not block.strip():
+        return
+    head = block.split("\n", HEAD_LINES)[:HEAD_LINES]
+    if sum(bool(_GARBAGE.search(line)) for line in head) > len(head) / 2:
+        raise InputError(f"{file} is not text. If it is a log in another format, give it its usual suffix.")
+    layout = find_layout(head, file)
+    check_size(size * len(head) / sum(len(line) + 1 for line in head) * len(layout.names))
+    parser = _Parser(layout, options)
+    line, block = layout.preamble + 1, block.split("\n", layout.preamble)[-1]
+    while block:
+        count = block.count("\n") + (not block.endswith("\n"))
+        yield parser.clean(block, line, count) or parser.line_by_line(block, line)
+        line, block = line + count, _next_block(stream)
+
+
+def _next_block(stream: IO[str]) -> str:
+    """Whole lines, and if it can be helped, whole quoted cells."""
+    parts = [stream.read(BLOCK), stream.readline(BLOCK)]
+    quotes = sum(part.count('"') for part in parts if '"' in part)
+    while quotes % 2 and len(parts) < 100:
+        parts.append(stream.readline(BLOCK))
+        quotes += parts[-1].count('"')
+    return "".join(parts)
+
+
+class _Parser:
+    def __init__(self, layout: Layout, options: LogOptions) -> None:
+        self.layout = layout
+        self.mark = cells.MARKS.get(options.decimal or "") or layout.mark
+        self.width = len(layout.sample[0]) if layout.sample else len(layout.names)
+        self.numeric: set[int] = set()
+        self.words = {"", "Bad", "NaN", "NA"}  # that stand for no reading in a numeric column
+        for position, (name, column) in enumerate(zip(layout.names, zip(*layout.sample), strict=False)):  # noqa: B905
+            words = {cell for cell in column if not cells.is_number(cell)}
+            # Words that may be a mode's labels keep a column as text until all of it is seen.
+            if not is_exact(name, options) and len(words) < len(set(column)) and all(map(_is_fault, words)):
+                self.numeric.add(position)
+                self.words |= words
+
+    def clean(self, block: str, line: int, count: int) -> Piece | None:
+        """The block's rows, if each line is one and each numeric column holds what it should."""
+        layout = self.layout
+        if layout.separator == " " or self.width < len(layout.names):
+            return None
+        kinds = {str(i): pa.float32() if i in self.numeric else pa.string() for i in range(self.width)}
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(block.encode()),
+                pyarrow.csv.ReadOptions(column_names=list(kinds), block_size=1 << 22),
+                pyarrow.csv.ParseOptions(delimiter=layout.separator),
+                pyarrow.csv.ConvertOptions(
+                    column_types=kinds,
+                    null_values=list(self.words),
+                    decimal_point=self.mark or ".",
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = [column.combine_chunks() for column in table.columns]
+        surplus = {cell for column in columns[len(layout.names) :] for cell in column.unique().to_pylist()}
+        if len(table) != count or any(map(str.strip, surplus)) or self._has_odd_rows(columns):
+            return None
+        return Piece(dict(zip(layout.names, columns, strict=False)), np.arange(count) + line, mark=self.mark)
+
+    def _has_odd_rows(self, columns: list[pa.Array]) -> bool:
+        """Whether a row may be empty, a comment or a repeated header, or a cell padded before its quote."""
+        first = columns[0]
+        if not cells.is_text(first):
+            return bool(first.null_count)
+        headings = "".join(f"|{re.escape(row[0])}\\s*$" for row in self.layout.headings if row[0])
+        odd = [pc.match_substring_regex(first, rf"^\x{{feff}}?\s*($|#|//{headings})")]
+        odd += [pc.starts_with(column[:50], ' "') for column in columns if cells.is_text(column)]
+        return any(found.true_count for found in odd)
+
+    def line_by_line(self, block: str, line: int) -> Piece:
+        layout, width = self.layout, len(self.layout.names)
+        rows, lines, skipped = [], [], []
+        for offset, row in split_lines(
+            block.replace("\ufeff", "").strip("\x1a").split("\n"), layout.separator
+        ):
+            if not any(row) or row in layout.headings:
+                continue
+            if next(filter(None, row)).startswith(("# ", "//")) or (row[0][:1] == "#" and len(row) < width):
+                skipped.append((line + offset, COMMENT))
+            elif len(row) < width or any(row[width:]):
+                skipped.append((line + offset, f"{len(row)} cells where the header has {width}"))
+            elif _GARBAGE.search("".join(row)):
+                skipped.append((line + offset, "bytes that are not text"))
+            else:
+                rows.append(row)
+                lines.append(line + offset)
+        columns = {}
+        for position, (name, column) in enumerate(zip(layout.names, zip(*rows), strict=False)):  # noqa: B905
+            columns[name] = text = pa.array(column, pa.string())
+            if position in self.numeric:
+                numbers = cells.to_numbers(text, name, self.mark)
+                columns[name] = pa.array(numbers).cast(pa.float32(), safe=False)
+                if len(self.words) < 100:
+                    self.words |= set(
+                        filter(_is_fault, text.filter(np.isnan(numbers)).unique()[:20].to_pylist())
+                    )
+        return Piece(columns, np.array(lines), skipped, self.mark)
+
+
+def _is_fault(word: str) -> bool:
+    """Whether a word among numbers can only mean that there is no reading."""
+    return word.lower() in cells.NO_READING or word.startswith("#")

@@ -1,0 +1,190 @@
+"""Where the episodes of a table of transitions begin and end, and why they end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from raycal.logs.build import chained
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A row per logged step. A field is None where the log has no column for it."""
+
+    states: np.ndarray
+    next_states: np.ndarray | None
+    actions: np.ndarray | None
+    rewards: np.ndarray | None
+    file: np.ndarray
+    times: np.ndarray | None
+    episode: np.ndarray | None
+    stream: np.ndarray | None  # which of several parallel environments
+    step: np.ndarray | None
+    first: np.ndarray | None
+    last: np.ndarray | None
+    done: np.ndarray | None  # the end of an episode, for either reason
+    terminated: np.ndarray | None
+    truncated: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def take(self, rows: np.ndarray) -> Steps:
+        values = {item.name: getattr(self, item.name) for item in fields(self)}
+        return Steps(**{name: None if value is None else value[rows] for name, value in values.items()})  # type: ignore[arg-type]
+
+    def flagged(self, *names: str) -> np.ndarray:
+        flags = [flag for name in names if (flag := getattr(self, name)) is not None]
+        return np.any([np.zeros(len(self), bool), *flags], axis=0)
+
+
+def in_order(steps: Steps) -> Steps:
+    """Each episode's steps together and in order, also where they were interleaved, reversed or shuffled."""
+    if steps.times is not None and np.mean(np.diff(steps.times, prepend=np.inf) < 0) > 0.9:
+        steps = steps.take(np.arange(len(steps))[::-1])
+    if steps.stream is not None:
+        steps = steps.take(np.argsort(steps.stream, kind="stable"))
+    ids, count = steps.episode, steps.step if steps.step is not None else steps.times
+    if ids is not None:
+        interleaved = np.mean(np.diff(ids, prepend=ids[0]) != 0) > 0.25
+        backwards = count is not None and np.mean(np.diff(count, prepend=count[0]) < 0) > 0.25
+        if interleaved or backwards:
+            steps = steps.take(np.lexsort((ids,) if count is None else (count, ids)))
+    if steps.next_states is not None and len(steps) > 1:
+        ends = steps.flagged("done", "terminated", "truncated", "last")
+        broken = np.sum(~chained(steps.states, steps.next_states) & ~ends[:-1])
+        if broken > len(steps) / 4:
+            return steps.take(_rechain(steps.states, steps.next_states, ends))
+    return steps
+
+
+def _rechain(states: np.ndarray, next_states: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The order in which each transition is followed by one that begins at its next state."""
+    waiting: dict[bytes, list[int]] = {}
+    for row in reversed(range(len(states))):
+        waiting.setdefault(states[row].tobytes(), []).append(row)
+    successor = np.full(len(states), -1)
+    for row in np.flatnonzero(~ends):
+        if rows := waiting.get(next_states[row].tobytes()):
+            successor[row] = rows.pop()
+    heads = np.setdiff1d(np.arange(len(states)), successor)
+    order: dict[int, None] = {}
+    following = successor.tolist()
+    # Starting from every row as well picks up chains that run in a circle.
+    for link in [*heads.tolist(), *range(len(states))]:
+        while link >= 0 and link not in order:
+            order[link], link = None, following[link]
+    return np.array(list(order))
+
+
+@dataclass(frozen=True)
+class Episodes:
+    after: np.ndarray  # the row after each episode's last
+    lengths: np.ndarray  # in steps, without a row that only holds the final state
+    has_final: np.ndarray  # whether the last row only holds the final state
+    terminated: np.ndarray
+    resets: np.ndarray
+    time_limit: int | None
+    note: str | None
+
+
+def find_episodes(steps: Steps, period: float | None, stated_limit: int | None) -> Episodes:
+    stops = steps.flagged("done", "terminated")
+    marked, cut = _marked_ends(steps), _cuts(steps, period)
+    if steps.next_states is None:
+        # A flag that is followed by its episode's last row has that row for its final state.
+        bounded = steps.last is not None or steps.episode is not None or steps.first is not None
+        flags = stops | steps.flagged("truncated")
+        early = flags & ~marked & np.append(marked[1:] | (np.arange(1, len(steps)) == len(steps) - 1), False)
+        early = (early & bounded) | (flags & ~marked & np.append(_is_blank(steps)[1:], False))
+        marked |= (flags & ~early) | np.append(False, early[:-1])
+    else:
+        early = np.zeros(len(steps), bool)
+        marked |= stops | steps.flagged("truncated")
+    ends = marked | cut
+    ends[-1] = True
+    last = np.flatnonzero(ends)
+    begin = np.append(0, last[:-1] + 1)
+    has_final = (early[last - 1] & (last > begin)) | (_is_blank(steps)[last] & (steps.next_states is None))
+    final = np.maximum(last - has_final, begin)
+    lengths = last + 1 - begin - has_final
+
+    reached = lengths
+    resets = np.append(True, marked[last[:-1]])
+    if steps.step is not None and np.sum(steps.step == np.nanmin(steps.step)) > 1:
+        counted = np.nan_to_num(steps.step - np.nanmin(steps.step))
+        reached, resets = np.maximum(lengths, counted[final] + 1).astype(int), counted[begin] == 0
+    longest = int(reached.max())
+    limit = stated_limit or longest
+    common = stated_limit is not None or np.sum(reached == longest) > 1 or longest % 50 == 0
+    at_limit = (reached == limit) & common
+    if steps.first is not None:
+        resets = steps.first[begin]
+    elif steps.step is None and steps.episode is None:
+        # Without a flag for it, a break in the chain is how a time limit, or any end, shows.
+        resets[1:] |= at_limit[:-1] | (not marked[:-1].any())
+    if not resets.any():
+        resets = np.ones(len(last), bool)
+
+    note = None
+    if steps.terminated is not None:
+        terminated = steps.terminated[final]
+    elif steps.done is not None and (steps.truncated is not None or steps.last is not None):
+        terminated = steps.done[final] & ~steps.flagged("truncated")[final]
+        terminated |= steps.done[final] & ~at_limit
+    elif steps.done is not None:
+        terminated = steps.done[final] & ~at_limit
+        if np.any(steps.done[final] & at_limit):
+            note = f"An episode that is done after {limit:,} steps is taken to have hit a time limit."
+    else:
+        whole = np.append(resets[1:], has_final[-1])
+        terminated = whole & ~at_limit & ~steps.flagged("truncated")[final] & (len(last) > 1)
+        if terminated.any():
+            note = (
+                f"No column says why episodes end. Those under {limit:,} steps are taken to have terminated."
+            )
+
+    time_limit: int | None = limit
+    if stated_limit is None and np.sum(~resets) > len(last) / 2 and steps.step is None and marked.any():
+        time_limit = max(longest, round(2 * len(steps) / marked.sum()))
+        note = f"The transitions do not join into episodes, so {time_limit:,} steps is a guess: give --time-limit."
+    elif stated_limit is None and not marked[:-1].any() and not terminated.any():
+        # One endless episode, or scattered transitions of one.
+        time_limit = None if len(last) == 1 or lengths.mean() < 3 else limit
+    if time_limit is None or (not marked.any() and lengths.mean() < 3):
+        time_limit, terminated, note = stated_limit, np.zeros(len(last), bool), None
+    return Episodes(last + 1, lengths, has_final, terminated, resets, time_limit, note)
+
+
+def _is_blank(steps: Steps) -> np.ndarray:
+    """The rows without an action."""
+    return np.zeros(len(steps), bool) if steps.actions is None else np.isnan(steps.actions).all(axis=1)
+
+
+def _marked_ends(steps: Steps) -> np.ndarray:
+    """The rows after which ids, step numbers or start flags show a new episode."""
+    ends = steps.flagged("last")
+    ends[:-1] |= steps.flagged("first")[1:]
+    for ids in (steps.episode, steps.stream):
+        if ids is not None:
+            ends[:-1] |= np.diff(ids) != 0
+    if steps.step is not None:
+        ends[:-1] |= np.diff(steps.step) < 0
+    return ends
+
+
+def _cuts(steps: Steps, period: float | None) -> np.ndarray:
+    """The rows whose successor is not the row after them."""
+    if steps.next_states is not None:
+        return np.append(~chained(steps.states, steps.next_states), False)
+    cuts = np.zeros(len(steps) - 1, bool)
+    if steps.step is not None and len(cuts):
+        jumps = np.diff(steps.step)
+        cuts |= jumps > max(1, np.median(jumps))
+    elif steps.episode is None or len(np.unique(steps.episode)) == 1:
+        cuts |= np.diff(steps.file) != 0
+    if steps.times is not None and period is not None:
+        cuts |= np.abs(np.diff(steps.times) - period) > period / 2
+    return np.append(cuts, False)

@@ -1,0 +1,81 @@
+"""Files and DataFrames to a Log."""
+
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from raycal.errors import InputError
+from raycal.logs.actions import with_choices, with_delay, with_expression
+from raycal.logs.clock import find_clock
+from raycal.logs.formats import read_table
+from raycal.logs.log import Log
+from raycal.logs.options import LogOptions
+from raycal.logs.roles import Roles
+from raycal.logs.stream import read_stream
+from raycal.logs.table import Table
+from raycal.logs.transitions import holds_transitions, read_transitions
+
+PREPARATION_FORMAT = 1
+LISTED_COLUMNS = 1000
+
+
+def read_log(source: Any, **options: Any) -> Log:
+    """Read a file, a folder, a glob, a list of those, or a DataFrame. `options` are those of `LogOptions`."""
+    return _read(source, LogOptions(**options), {}, None)
+
+
+def read_later(source: Any, like: Log, **options: Any) -> Log:
+    """Read a validation log with the columns, period and preparation of `like`; nothing is fitted again.
+
+    Where both logs have dates, only the rows after the end of `like` are kept.
+    """
+    fitted = deepcopy(like.preparation) or {"format": PREPARATION_FORMAT, "columns": list(like.columns)}
+    if fitted.get("format") != PREPARATION_FORMAT:
+        raise InputError("The training log was prepared by another version of raycal. Read it again.")
+    settings = LogOptions(**fitted.get("options", {"predict": like.target}) | options)
+    after = float(like.times.max()) if like.dated and like.times is not None else None
+    log = _read(source, settings, fitted, after)
+    return replace(log, columns=like.columns, target=like.target, disturbances=like.disturbances)
+
+
+def _read(source: Any, options: LogOptions, fitted: dict[str, Any], after: float | None) -> Log:
+    table = read_table(source, options)
+    clock = find_clock(table, options.date_order or fitted.get("date_order"))
+    episodic = holds_transitions(table, clock)
+    # Absurd readings overflow in sums and differences; what must be finite is checked.
+    with np.errstate(all="ignore"):
+        log, roles = (read_transitions if episodic else read_stream)(table, clock, fitted, after)
+        log = with_choices(log, options.bins, fitted, indices=episodic or clock is None)
+    if log.actions is None and (options.delay or options.bins is not None):
+        raise InputError("--delay and --bins need actions. Name their columns with --action.")
+    log = with_expression(with_delay(log, options.delay), roles.expression)
+
+    stamps = clock.stamps if clock else None
+    if stamps and stamps.order:
+        fitted["date_order"] = stamps.order
+        table.notes += filter(None, [stamps.note])
+    # A later log has its own time range, and only the columns that were kept matter in it.
+    kept = options.model_dump(exclude_defaults=True, exclude={"start", "end", "keep", "drop"})
+    return replace(
+        log,
+        target=roles.target,
+        disturbances=tuple(name for name in log.columns if name in roles.disturbances),
+        dated=bool(stamps and stamps.dated),
+        preparation=fitted | {"format": PREPARATION_FORMAT, "options": kept},
+        reading=_findings(table, roles) | {"utc": bool(stamps and stamps.ahead is not None)},
+    )
+
+
+def _findings(table: Table, roles: Roles) -> dict[str, Any]:
+    others = roles.others | ({roles.reward: "reward"} if roles.reward else {})
+    return {
+        "files": len(table.files),
+        "rows": table.rows,
+        "roles": dict(list(others.items())[:LISTED_COLUMNS]),
+        "dropped_columns": dict(list(table.dropped.items())[:LISTED_COLUMNS]),
+        "skipped_lines": table.skipped,
+        "skipped_count": table.skipped_count,
+        "notes": table.notes,
+    }

@@ -1,0 +1,84 @@
+"""JSON: a record per line, an array of records, or batches of columns as RLlib writes them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raycal.errors import InputError
+from raycal.logs.delimited import open_text
+from raycal.logs.options import LogOptions
+from raycal.logs.sources import File
+from raycal.logs.table import Piece
+
+LINES_AT_ONCE = 100_000
+
+
+def read_json(file: File, options: LogOptions) -> Iterator[Piece]:
+    with open_text(file, options) as stream:
+        numbered = ((number, line.strip("\ufeff \t\n")) for number, line in enumerate(stream, 1))
+        lines = (item for item in numbered if item[1])
+        batch = list(islice(lines, LINES_AT_ONCE))
+        if batch and (batch[0][1].startswith("[") or batch[0][1] == "{"):
+            document = json.loads("\n".join(line for _, line in [*batch, *lines]))
+            yield _piece(list(enumerate(document if isinstance(document, list) else [document], 1)))
+            return
+        while batch:
+            yield _piece([(number, _parse(line)) for number, line in batch])
+            batch = list(islice(lines, LINES_AT_ONCE))
+
+
+def _parse(line: str) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _piece(records: list[tuple[int, Any]]) -> Piece:
+    columns: dict[str, list[Any]] = defaultdict(list)
+    lines: list[int] = []
+    skipped = []
+    for line, record in records:
+        if not isinstance(record, dict):
+            skipped.append((line, "not a JSON object"))
+            continue
+        batch = _batch(record)
+        for name, values in batch.items():
+            columns[name] += [None] * (len(lines) - len(columns[name])) + values
+        lines += [line] * len(next(iter(batch.values()), []))
+    arrays = {
+        name: to_array(values + [None] * (len(lines) - len(values))) for name, values in columns.items()
+    }
+    return Piece(arrays, np.array(lines), skipped, mark=".")
+
+
+def _batch(record: dict[str, Any]) -> dict[str, list[Any]]:
+    """A record as columns: one row, unless it holds a list of rewards or nothing but lists."""
+    if record.get("type") == "MultiAgentBatch":
+        policies = list(record.get("policy_batches", {}).values())
+        if len(policies) != 1:
+            raise InputError("The log holds several agents' batches. Export one policy's.")
+        record = policies[0]
+    lists = {name: value for name, value in record.items() if isinstance(value, list)}
+    lengths = {len(value) for value in lists.values()}
+    if "rewards" not in lists and (len(lists) < len(record) or len(lengths) != 1):
+        return {name: [value] for name, value in record.items()}
+    count = len(lists["rewards"]) if "rewards" in lists else lengths.pop()
+    columns = {name: value for name, value in lists.items() if len(value) == count}
+    # A value for the whole batch, such as an episode's id or packed observations, holds for each row.
+    return columns | {name: [value] * count for name, value in record.items() if isinstance(value, str | int)}
+
+
+def to_array(values: Any) -> pa.Array:
+    """Python objects as a column; as text, if they are of several kinds."""
+    try:
+        array = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        plain = [value.tolist() if hasattr(value, "tolist") else value for value in values]
+        return pa.array([None if value is None else str(value) for value in plain], pa.string())
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

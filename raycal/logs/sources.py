@@ -1,0 +1,102 @@
+"""From the paths that a user gives to the files of a log."""
+
+import bz2
+import glob
+import gzip
+import io
+import lzma
+import os
+import re
+import zipfile
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import IO, Any
+
+import pyarrow as pa
+
+from raycal.errors import InputError
+from raycal.logs.names import natural
+
+DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda path: io.BufferedReader(pa.input_stream(path, compression="zstd")),
+}
+_NOT_DATA = re.compile(
+    r"^([._~]|(licen[cs]e|readme|notice|notes|changelog)\b)|metadata\.json$", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    member: str | None = None  # within a zip archive
+
+    def __str__(self) -> str:
+        return str(self.path / self.member if self.member else self.path)
+
+    @property
+    def suffix(self) -> str:
+        """The suffix that names the format, under any compression."""
+        name = PurePath(str(self).lower())
+        return PurePath(name.stem).suffix if name.suffix in DECOMPRESSORS else name.suffix
+
+    @property
+    def packed(self) -> bool:
+        return self.member is not None or self.path.suffix.lower() in DECOMPRESSORS
+
+    def open(self) -> IO[bytes]:
+        if self.member is not None:
+            with zipfile.ZipFile(self.path) as archive:
+                return archive.open(self.member)
+        return DECOMPRESSORS[self.path.suffix.lower()](self.path) if self.packed else self.path.open("rb")
+
+    def seekable(self) -> Any:
+        """A path or buffer, for libraries that jump about in a file."""
+        if not self.packed:
+            return str(self.path)
+        with self.open() as stream:
+            return io.BytesIO(stream.read())
+
+
+def list_files(sources: Iterable[str | os.PathLike[str]], suffixes: Collection[str]) -> list[File]:
+    """The files of each source in natural order. Folders and archives give only those of a known format."""
+    files: list[File] = []
+    for source in sources:
+        if not isinstance(source, str | os.PathLike) or not str(source):
+            raise InputError(f"A log is a file, a folder, a glob or a DataFrame, not {source!r:.60}.")
+        path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib raises for an unknown user)
+        if os.path.exists(path):  # noqa: PTH110 (pathlib raises for a name that is too long)
+            found = _within(path, suffixes)
+        else:
+            matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+            if not matches:
+                raise InputError(f"There is no file or folder {source}.")
+            found = [file for m in matches if not _NOT_DATA.search(m.name) for file in _within(m, suffixes)]
+        if not found:
+            raise InputError(f"{source} holds no log. raycal reads {', '.join(filter(None, suffixes))}.")
+        files += sorted(found, key=lambda file: natural(str(file)))
+    return list(dict.fromkeys(files))
+
+
+def _within(path: Path, suffixes: Collection[str]) -> list[File]:
+    def is_data(file: File, inner: PurePath) -> bool:
+        known = file.suffix in suffixes or (file.suffix == ".zip" and not file.member)
+        return known and not any(_NOT_DATA.search(part) for part in inner.parts)
+
+    if path.is_dir():
+        inside = [item for item in path.rglob("*") if is_data(File(item), item.relative_to(path))]
+        return [file for item in inside if item.is_file() for file in _within(item, suffixes)]
+    if not path.is_file():
+        raise InputError(f"{path} is not a regular file. Save the log to a file first.")
+    if path.suffix.lower() != ".zip":
+        return [File(path)]
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [
+                File(path, name) for name in archive.namelist() if is_data(File(path, name), PurePath(name))
+            ]
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read {path}: {error}.") from None

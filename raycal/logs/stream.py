@@ -1,0 +1,176 @@
+"""A plant log as a continuing Log: sensors, and where they are named, actions and a reward."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from raycal.errors import InputError
+from raycal.logs import prepare
+from raycal.logs.actions import FEW_VALUES, levels
+from raycal.logs.build import side_by_side
+from raycal.logs.clock import Clock
+from raycal.logs.log import Log
+from raycal.logs.names import is_usual
+from raycal.logs.roles import Roles
+from raycal.logs.sensors import Sensors
+from raycal.logs.table import Table
+from raycal.logs.timeline import Series, Timeline
+
+MOST_MODES = 2 * FEW_VALUES
+
+
+def read_stream(
+    table: Table, clock: Clock | None, fitted: dict[str, Any], after: float | None
+) -> tuple[Log, Roles]:
+    """The log with continuous actions. What `fitted` lacks is decided from the table, and entered in it."""
+    options = table.options
+    if options.time_limit is not None:
+        raise InputError("--time-limit is for logs of episodes, and this is a plant log, which has no end.")
+    sensors = Sensors(table, clock, fitted.get("period") or options.period, after)
+    line, labels = sensors.timeline, fitted.setdefault("labels", {})
+    roles = Roles.find(sensors.names, options)
+    roles.others |= sensors.roles
+    observed = roles.observed([name for name in sensors.names if name not in roles.actions], table, fitted)
+
+    series = {name: sensors.take(name, labels) for name in roles.actions}
+    actions = [_action(line, series[name], options.bins) for name in roles.actions]
+    columns, rewards = {}, None
+    for name in dict.fromkeys([*observed, *filter(None, [roles.reward])]):
+        found = sensors.take(name, labels if name in roles.modes else None)
+        if found is None and "columns" in fitted:
+            found = Series(line.times, np.full(len(line.times), np.nan, np.float32))
+        if name == roles.reward and found:
+            rewards = line.total(found, ahead=not is_usual("reward", name))
+        values = line.sample(found, options.fill == "zero") if found else None
+        why = None if "columns" in fitted else _why_not(name, found, values, line, table)
+        if why and name in roles.needed and (found is None or why == "no readings"):
+            raise InputError(f"The column {name!r} cannot be used: it holds {why}.")
+        if why and name == roles.target and why.startswith("constant"):
+            raise InputError(f"There is nothing to predict: {name!r} is {why}.")
+        if why and name not in roles.needed:
+            table.dropped[name] = why
+        elif name in observed and values is not None:
+            columns[name] = values
+    sensors.check_repeats()
+
+    usable = _complete_rows(columns, dict(zip(roles.actions, actions, strict=True)), roles, table, fitted)
+    fitted |= {"columns": list(columns), "period": line.period}
+    leads = usable[:-1] & usable[1:] & line.follows[1:]
+    if rewards is not None:
+        leads &= ~np.isnan(rewards[:-1])
+    if not leads.any():
+        raise InputError(
+            f"No two successive rows of {table.name} have all their readings. Let readings stand in for "
+            "longer with --hold, or leave out sparse columns with --drop."
+        )
+    reached, leaves = np.append(False, leads), np.append(leads, False)
+    rows = np.flatnonzero(reached | leaves)
+    columns = _with_features(columns, ~reached, roles, table, fitted)
+    bounds = np.append(np.flatnonzero(~reached[rows]), len(rows))
+    if roles.target is not None:
+        rewards = np.append(columns[roles.target][1:], np.float32(0))
+    log = Log(
+        states=side_by_side(list(columns.values()), rows),
+        columns=tuple(columns),
+        bounds=bounds,
+        terminated=np.zeros(len(bounds) - 1, bool),
+        resets=np.arange(len(bounds) - 1) == 0,
+        continuing=True,
+        actions=side_by_side(actions, np.flatnonzero(leads)) if actions else None,
+        action_columns=tuple(roles.actions),
+        rewards=None if rewards is None else rewards[leaves],
+        period=line.period,
+    )
+    return replace(log, times=None if line.shown is None else line.shown[rows]), roles
+
+
+def _why_not(
+    name: str, found: Series | None, values: np.ndarray | None, line: Timeline, table: Table
+) -> str | None:
+    if found is None or values is None:
+        return "text"
+    # Filling must not hide that a sensor is mostly silent, unless the user said how long a reading holds.
+    sparse = table.options.hold is None and not line.on_change and values is not found.values
+    why = prepare.why_useless(name, found.values if sparse else values)
+    sentinel = None if why else prepare.suspect_sentinel(values)
+    if sentinel is not None and len(table.notes) < 20:
+        table.notes.append(
+            f"{name!r} sometimes reads {sentinel:g}. If that is no reading: --missing={sentinel:g}."
+        )
+    return why
+
+
+def _action(line: Timeline, series: Series | None, bins: int | None) -> np.ndarray:
+    """What was done from each step to the next: the mean, or of a few settings the one held longest."""
+    assert series is not None
+    held = line.sample(series)
+    if not line.slack:
+        return held
+    few = levels(series.values[~np.isnan(series.values), None]) if bins is None else None
+    if few is None or not len(few):
+        return line.mean(series)
+    absent = np.isnan(series.values)
+    shares = [
+        line.mean(Series(series.times, np.where(absent, np.nan, series.values == level))) for level in few
+    ]
+    return np.where(np.isnan(held), held, few[np.argmax(shares, axis=0), 0])
+
+
+def _complete_rows(
+    columns: dict[str, np.ndarray],
+    actions: dict[str, np.ndarray],
+    roles: Roles,
+    table: Table,
+    fitted: dict[str, Any],
+) -> np.ndarray:
+    """The rows that have every reading, once the columns that would cost too many rows are dropped."""
+    absent = {
+        name: lacks for name, values in (columns | actions).items() if (lacks := np.isnan(values)).any()
+    }
+    for name, lacks in absent.items():
+        if lacks.all() and (name in actions or "columns" in fitted):
+            raise InputError(f"The column {name!r} has no readings in {table.name}.")
+    if absent and "columns" not in fitted:
+        for name, why in prepare.thin_out(absent, roles.needed).items():
+            table.dropped[name] = why
+            del columns[name], absent[name]
+    if not columns:
+        reasons = "; ".join(f"{name}: {why}" for name, why in list(table.dropped.items())[:5])
+        raise InputError(f"No column of {table.name} is left to observe ({reasons}). Name one with --keep.")
+    usable = np.ones(len(next(iter(columns.values()))), bool)
+    for lacks in absent.values():
+        usable &= ~lacks
+    if absent:
+        worst = max(absent, key=lambda name: absent[name].sum())
+        table.notes.append(
+            f"{np.sum(~usable):,} steps are left out for missing readings, most often of {worst!r}. "
+            "To keep them, use --drop or a longer --hold."
+        )
+    return usable
+
+
+def _with_features(
+    columns: dict[str, np.ndarray], first: np.ndarray, roles: Roles, table: Table, fitted: dict[str, Any]
+) -> dict[str, np.ndarray]:
+    """Modes in their encoding, and memory traces after the sensors. A disturbance's features are disturbances."""
+    sensors, features = {}, {}
+    for name, values in columns.items():
+        if name in roles.modes:
+            codes = fitted.setdefault("modes", {}).setdefault(
+                name, np.unique(values[~np.isnan(values)]).tolist()
+            )
+            if len(codes) > MOST_MODES:
+                raise InputError(f"{name!r} takes {len(codes):,} values, too many for --mode ({MOST_MODES}).")
+            words = fitted["labels"].get(name)
+            labels = {code: words[int(code)] if words else f"{code:g}" for code in codes}
+            made = prepare.encode_mode(name, values, labels, first)
+        else:
+            sensors[name] = values
+            made = {
+                f"{name} trace {d:g}": prepare.memory_trace(values, d, first) for d in table.options.trace
+            }
+        features |= made
+        if name in roles.disturbances:
+            roles.disturbances += made
+    return sensors | features

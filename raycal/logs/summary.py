@@ -1,0 +1,97 @@
+"""How a log was read, as plain data."""
+
+from typing import Any
+
+import numpy as np
+
+from raycal.logs.dates import iso
+from raycal.logs.log import Log
+
+COVERAGE_BINS = 10
+LISTED_GAPS = 10
+
+
+def summarise(log: Log) -> dict[str, Any]:
+    reading = log.reading
+    roles = dict.fromkeys(log.columns, "observation") | dict.fromkeys(log.disturbances, "disturbance")
+    roles |= dict.fromkeys(log.action_columns, "action") | ({log.target: "target"} if log.target else {})
+    roles |= {name: role for name, role in reading.get("roles", {}).items() if name not in roles}
+    rewarded = [name for name, role in reading.get("roles", {}).items() if role == "reward"]
+    times = log.times
+    return {
+        "format": 1,
+        "files": reading.get("files"),
+        "rows": reading.get("rows", len(log.states)),
+        "transitions": log.transitions,
+        "episodes": log.episodes,
+        "terminated": int(log.terminated.sum()),
+        "continuing": log.continuing,
+        "time_limit": log.time_limit,
+        "start": _moment(log, times.min()) if times is not None and log.dated else None,
+        "end": _moment(log, times.max()) if times is not None and log.dated else None,
+        "period_s": log.period,
+        "observations": list(log.columns),
+        "actions": list(log.action_columns),
+        "disturbances": list(log.disturbances),
+        "target": log.target,
+        "reward": log.reward_expression or next(iter(rewarded), None),
+        "reward_range": None if log.rewards is None else _range(log.rewards),
+        "roles": roles,
+        "ranges": dict(
+            zip(log.columns, map(_range, np.c_[log.states.min(0), log.states.max(0)]), strict=True)
+        ),
+        "action_coverage": _coverage(log),
+        **_gaps(log),
+        "dropped_columns": reading.get("dropped_columns", {}),
+        "skipped_lines": reading.get("skipped_lines", []),
+        "skipped_count": reading.get("skipped_count", 0),
+        "notes": reading.get("notes", []),
+    }
+
+
+def _range(values: np.ndarray) -> list[float]:
+    return [float(str(values.min())), float(str(values.max()))]
+
+
+def _moment(log: Log, seconds: float) -> str:
+    return iso(seconds) + ("+00:00" if log.reading.get("utc") else "") if log.dated else f"{seconds:g} s"
+
+
+def _gaps(log: Log) -> dict[str, Any]:
+    """How often an episode ends for want of data, and the longest such silences."""
+    cuts = log.bounds[1:-1][~log.resets[1:]]
+    longest = []
+    if log.times is not None:
+        lengths = log.times[cuts] - log.times[cuts - 1]
+        longest = [
+            {"after": _moment(log, log.times[cuts[i] - 1]), "seconds": float(lengths[i])}
+            for i in np.argsort(-lengths, kind="stable")[:LISTED_GAPS]
+            if lengths[i] > 0
+        ]
+    return {"gaps": len(cuts), "longest_gaps": longest}
+
+
+def _coverage(log: Log) -> list[dict[str, Any]]:
+    """Transitions for each discrete choice, or for each tenth of a continuous action's range."""
+    if log.actions is None:
+        return []
+    if log.action_values is None:
+        return [
+            {"action": name, "range": _range(values), "counts": _histogram(values.astype(float))}
+            for name, values in zip(log.action_columns, log.actions.T, strict=True)
+        ]
+    labels = log.preparation.get("labels", {})
+    counts = np.bincount(log.actions, minlength=len(log.action_values))
+
+    def spell(values: np.ndarray) -> str:
+        pairs = zip(log.action_columns, values, strict=True)
+        return ", ".join(
+            labels[name][int(value)] if name in labels else f"{value:g}" for name, value in pairs
+        )
+
+    return [{"choice": spell(v), "count": int(n)} for v, n in zip(log.action_values, counts, strict=True)]
+
+
+def _histogram(values: np.ndarray) -> list[int]:
+    index = ((values - values.min()) / (np.ptp(values) or 1) * COVERAGE_BINS).astype(int)
+    return np.bincount(np.minimum(index, COVERAGE_BINS - 1), minlength=COVERAGE_BINS).tolist()

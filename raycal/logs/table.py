@@ -1,0 +1,167 @@
+"""The rows of a log's files, as one table that knows where each row came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raycal.errors import InputError
+from raycal.logs import cells
+from raycal.logs.names import distinct, is_exact
+from raycal.logs.options import LogOptions
+
+MOST_VALUES = 1_000_000_000
+LISTED = 100  # skipped lines that are reported one by one
+CORRUPT_LINES, CORRUPT_SHARE = 3, 0.02  # more than both is an error
+COMMENT = "a comment"
+
+
+@dataclass
+class Piece:
+    """Some rows of one file, as a format's reader yields them."""
+
+    columns: dict[str, pa.Array]
+    lines: np.ndarray | None = None  # each row's line; without it, rows are counted
+    skipped: list[tuple[int, str]] = field(default_factory=list)  # line and reason
+    mark: str | None = None  # the file's decimal mark
+    note: str | None = None
+
+
+def check_size(values: float) -> None:
+    if values > MOST_VALUES:
+        raise InputError(
+            f"The log holds about {values:,.0f} values, and the limit is {MOST_VALUES:,} (rows x columns). "
+            "Subsample it first, say to every 10th row, or give fewer files or columns."
+        )
+
+
+class Table:
+    def __init__(self, files: Iterable[tuple[str, Iterator[Piece]]], options: LogOptions) -> None:
+        self.options = options
+        self.files: list[str] = []
+        self.notes: list[str] = []
+        self.dropped: dict[str, str] = {}
+        self.skipped: list[dict[str, Any]] = []
+        self.skipped_count = self.rows = self._corrupt = 0
+        self.mark = cells.MARKS.get(options.decimal or "")
+        self._file_starts: list[int] = []
+        self._spellings: dict[str, str] = {}
+        chunks: dict[str, list[tuple[int, pa.Array]]] = {}
+        lines = []
+        for file, pieces in files:
+            self.files.append(file)
+            self._file_starts.append(self.rows)
+            for piece in pieces:
+                lines.append(self._add(piece, chunks))
+                check_size(self.rows * len(chunks))
+        self._check_corrupt()
+        if not self.rows:
+            raise InputError(f"{self.name} holds no rows of data.")
+        self._lines = np.concatenate(lines)
+        self.columns: dict[str, pa.Array] = {}
+        for name in list(chunks):
+            self.columns |= self._join(name, chunks.pop(name))
+        pa.default_memory_pool().release_unused()
+
+    @property
+    def name(self) -> str:
+        return self.files[0] + (f" with {len(self.files) - 1} more files" if len(self.files) > 1 else "")
+
+    def file_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._file_starts, rows, side="right") - 1
+
+    def place(self, row: int) -> str:
+        return f"{self.files[self.file_of(np.array(row))]}, line {self._lines[row]}"
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column in its full precision, with NaN where it holds no number."""
+        return cells.to_numbers(self.columns[name], name, self.mark)
+
+    def readings(self, name: str, values: pa.Array | None = None) -> np.ndarray:
+        """A column, or some of its values, as float32 with NaN for each missing reading."""
+        values = self.columns[name] if values is None else values
+        with np.errstate(over="ignore"):
+            readings = cells.to_numbers(values, name, self.mark).astype(np.float32, copy=False)
+            sentinels = np.float32(cells.to_numbers(pa.array(self.options.missing, pa.string()), name, "."))
+        absent = np.isinf(readings)
+        for sentinel in np.atleast_1d(sentinels):
+            absent |= readings == sentinel
+        return np.where(absent, np.float32("nan"), readings) if absent.any() else readings
+
+    def skip_rows(self, rows: np.ndarray, reason: str) -> None:
+        """Report rows that turned out to be corrupt."""
+        for row in rows[:LISTED]:
+            self._skip(self.files[self.file_of(row)], int(self._lines[row]), reason)
+        self.skipped_count += len(rows[LISTED:])
+        self._corrupt += len(rows[LISTED:])
+        self._check_corrupt()
+        self.rows -= len(rows)
+
+    def _skip(self, file: str, line: int, reason: str) -> None:
+        self.skipped_count += 1
+        self._corrupt += reason != COMMENT
+        if len(self.skipped) < LISTED:
+            self.skipped.append({"file": file, "line": line, "reason": reason})
+
+    def _check_corrupt(self) -> None:
+        if self._corrupt > max(CORRUPT_LINES, CORRUPT_SHARE * self.rows):
+            first = next((line for line in self.skipped if line["reason"] != COMMENT), self.skipped[0])
+            raise InputError(
+                f"{self._corrupt:,} lines cannot be read, too many to skip. The first is {first['file']}, "
+                f"line {first['line']}: {first['reason']}. Mend or remove them."
+            )
+
+    def _add(self, piece: Piece, chunks: dict[str, list[tuple[int, pa.Array]]]) -> np.ndarray:
+        for line, reason in piece.skipped:
+            self._skip(self.files[-1], line, reason)
+        if piece.note and piece.note not in self.notes and len(self.notes) < 10:
+            self.notes.append(piece.note)
+        self.mark = self.mark or piece.mark
+        count = len(next(iter(piece.columns.values()), []))
+        begin, self.rows = self.rows, self.rows + count
+        for name, values in zip(distinct(piece.columns), piece.columns.values(), strict=True):
+            # Files of one log may differ in the case of their names.
+            known = self._spellings.setdefault(name.casefold(), name)
+            name = name if known in piece.columns else known
+            if count:
+                chunks.setdefault(name, []).append((begin, narrow(name, values, self.options)))
+        counted = np.arange(count) + begin - self._file_starts[-1] + 1
+        return (counted if piece.lines is None else piece.lines).astype(np.int32)
+
+    def _join(self, name: str, chunks: list[tuple[int, pa.Array]]) -> dict[str, pa.Array]:
+        """One column from its chunks, empty in the files that lack it."""
+        chunks = [(begin, part) for begin, part in chunks if part.null_count < len(part)] or chunks[:1]
+        kinds = {part.type for _, part in chunks}
+        if len(kinds) > 1:
+            chunks = [(begin, self._common(name, part, kinds)) for begin, part in chunks]
+        parts, filled = [], 0
+        for begin, part in [*chunks, (self.rows, None)]:
+            if begin > filled:
+                parts.append(pa.nulls(begin - filled, chunks[0][1].type))
+            if part is not None:
+                parts.append(part)
+                filled = begin + len(part)
+        if parts[0].type == pa.float32() and len(parts) > 1:
+            return {name: pa.array(np.concatenate([part.to_numpy(zero_copy_only=False) for part in parts]))}
+        return cells.spread(name, parts[0] if len(parts) == 1 else pa.concat_arrays(parts))
+
+    def _common(self, name: str, part: pa.Array, kinds: set[pa.DataType]) -> pa.Array:
+        if pa.float32() in kinds and not is_exact(name, self.options):
+            return pa.array(cells.to_numbers(part, name, self.mark), pa.float32())
+        try:
+            if all(pa.types.is_nested(kind) for kind in kinds):
+                return part.cast(pa.list_(pa.float64()))
+            return pc.cast(part, pa.string())
+        except pa.ArrowException:
+            raise InputError(f"The files of the log disagree on what the column {name!r} holds.") from None
+
+
+def narrow(name: str, values: pa.Array, options: LogOptions) -> pa.Array:
+    """Readings as float32, which halves the memory of a large log."""
+    wide = pa.types.is_float64(values.type) or pa.types.is_integer(values.type)
+    return values.cast(pa.float32(), safe=False) if wide and not is_exact(name, options) else values

@@ -1,0 +1,205 @@
+"""From rows at their own times to even steps. A step never sees a reading from its future."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from raycal.errors import InputError
+from raycal.logs.clock import Clock, clock_changes
+from raycal.logs.table import Table, check_size
+
+HOLD_STEPS = 10
+GAP_STEPS = 1.5
+UNEVEN_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Series:
+    """A column's readings in order of time. NaN is a bad reading."""
+
+    times: np.ndarray
+    values: np.ndarray
+
+
+@dataclass
+class Timeline:
+    rows: np.ndarray  # the table's rows in order
+    times: np.ndarray  # theirs; separate runs are moved apart, and clock changes undone
+    grid: np.ndarray  # the time of each step; the very array `times` where each row is one
+    follows: np.ndarray  # whether each step is the successor of the one before
+    shown: np.ndarray | None  # each step's time as the log tells it
+    period: float | None
+    hold: float  # the age up to which a reading stands in for a missing one
+    on_change: bool  # whether a reading holds until its column's next one
+    slack: float = 0.0  # how late a jittering row may be for its step
+    restarts: np.ndarray = field(default_factory=lambda: np.empty(0))  # the times at which a new run begins
+
+    def sample(self, series: Series, zero: bool = False) -> np.ndarray:
+        """The last reading at each step; NaN, or zero, where there is none young enough."""
+        times, values = series.times, series.values
+        valid = ~np.isnan(values)
+        if times is self.grid and valid.all():
+            return values
+        if times is self.grid:
+            latest = np.arange(len(times))
+        else:
+            latest = np.searchsorted(times, self.grid + self.slack, side="right") - 1
+        good = np.maximum.accumulate(np.where(valid, np.arange(len(times)), -1))[latest]
+        current = good == latest
+        young = self.grid - times[good] <= self.hold * 1.01
+        if self.on_change:
+            young |= current
+        if len(self.restarts):
+            run = np.searchsorted(self.restarts, [self.grid + self.slack, times[good]], side="right")
+            young &= run[0] == run[1]
+        usable = young & (latest >= 0) & (current if zero else good >= 0)
+        return np.where(usable, values[good], np.float32(0 if zero else "nan"))
+
+    def mean(self, series: Series) -> np.ndarray:
+        """The mean of the held readings over the time from each step to the next."""
+        valid = ~np.isnan(series.values)
+        times, values = series.times[valid], series.values[valid].astype(float)
+        held = self.sample(series)
+        if self.period is None or not len(times):
+            return held
+        first, after = np.searchsorted(
+            times, [self.grid + self.slack, self.grid + self.period - self.slack - 1e-6]
+        )
+        area = np.append(0, np.cumsum(values[:-1] * np.diff(times)))
+        knots = np.append(times, max(times[-1], self.grid[-1]) + 2 * self.period)
+        area = np.append(area, area[-1] + values[-1] * (knots[-1] - times[-1]))
+        mean = (
+            np.interp(self.grid + self.period, knots, area) - np.interp(self.grid, knots, area)
+        ) / self.period
+        changes = np.append(0, np.cumsum(np.diff(values, prepend=values[0]) != 0))
+        steady = changes[np.maximum(first, after)] == changes[first]
+        return np.where(steady | np.isnan(held), held, mean).astype(np.float32)
+
+    def total(self, series: Series, ahead: bool) -> np.ndarray:
+        """The sum of the readings from each step up to the next; or after it, the next one included."""
+        edges = np.append(self.grid, np.inf) + (self.slack + 1e-6) * (1 if ahead else -1)
+        first = np.searchsorted(series.times, edges)
+        sums, counts = (
+            np.diff(np.append(0, np.cumsum(values, dtype=float))[first])
+            for values in (np.nan_to_num(series.values), ~np.isnan(series.values))
+        )
+        return np.where(counts > 0, sums, np.nan).astype(np.float32)
+
+
+def lay_out(
+    table: Table,
+    clock: Clock | None,
+    rows: np.ndarray,
+    runs: np.ndarray | None,
+    tags: np.ndarray | None,
+    period: float | None,
+) -> Timeline:
+    """Put rows in order and choose the steps. `runs` and `tags` tell each row's episode and, in long form, tag."""
+    if clock is None:
+        runs = table.file_of(rows) if runs is None else runs
+        order = np.argsort(runs, kind="stable")
+        begins = np.diff(runs[order], prepend=-2) != 0
+        times = np.arange(len(rows), dtype=float)
+        return Timeline(
+            rows[order], times, times, ~begins, None, None, HOLD_STEPS, False, 0, times[begins][1:]
+        )
+
+    times = clock.seconds[rows]
+    steps = np.diff(times)
+    if np.sum(steps < 0) > np.sum(steps > 0):
+        rows, times, runs, tags = (None if a is None else a[::-1] for a in (rows, times, runs, tags))  # type: ignore[assignment]
+    changes: list[tuple[float, float]] = []
+    if clock.stamps.dated and clock.stamps.ahead is None:
+        series = np.zeros(len(rows), int) if tags is None else tags
+        by_tag = np.argsort(series, kind="stable")
+        times = times.copy()
+        times[by_tag], changes = clock_changes(times[by_tag], series[by_tag])
+        if changes:
+            table.notes.append(
+                f"The clock changes {len(changes)} time(s) for daylight saving; that is no gap."
+            )
+    elif not clock.stamps.dated and runs is None and tags is None:
+        runs = _restarts(times, table.file_of(rows))
+    runs = np.zeros(len(rows), int) if runs is None else runs
+    if np.any(np.diff(times) < 0) or np.any(np.diff(runs) < 0):
+        order = np.lexsort((times, runs))
+        rows, times, runs = rows[order], times[order], runs[order]
+
+    begins = np.diff(runs, prepend=-2) != 0
+    steps = np.diff(times)[~begins[1:]]
+    steps = steps[steps > 0]
+    if not len(steps):
+        raise InputError(f"{table.name} needs rows at two different times at least.")
+    step = _usual_step(steps)
+    even = np.mean(np.abs(steps - step) > step * (GAP_STEPS - 1)) <= UNEVEN_SHARE or len(steps) < 4
+    resample = table.options.period is not None or (
+        period is not None and (not even or abs(step - period) > period / 20)
+    )
+    if not even and not resample:
+        low, high = np.percentile(steps, [10, 90])
+        raise InputError(
+            f"The rows of {table.name} come at uneven times, mostly {low:.3g} to {high:.3g} s apart. "
+            f"Choose a step to resample them to, such as --period {float(f'{high:.1g}'):g}s."
+        )
+    period = period or step
+    usual = step if even else float(np.percentile(steps, 90))
+    hold = table.options.hold or max(HOLD_STEPS * usual, period if even else HOLD_STEPS * period)
+
+    # Runs may overlap in time, so each is moved past the one before, by whole steps.
+    first = np.flatnonzero(begins)
+    overlap = np.maximum(0, times[first[1:] - 1] - times[first[1:]] + 3 * max(period, step))
+    shift = np.append(0, np.cumsum(np.ceil(overlap / period) * period))
+    times = times + shift[np.cumsum(begins) - 1]
+    restarts = times[first[1:]]
+    slack = 0.0
+    if resample:
+        slack = min(step, period) / 4 if even else 1e-6
+        grid, follows = _grid(times, begins, period, hold, slack, clock.stamps.dated, len(table.columns))
+    else:
+        fresh = np.diff(times, prepend=-np.inf) > 0
+        grid = times if fresh.all() else times[fresh]
+        follows = (np.diff(grid, prepend=-np.inf) <= GAP_STEPS * period) & ~begins[fresh]
+    shown = grid - shift[np.searchsorted(restarts, grid + slack, side="right")]
+    if changes:
+        at, added = np.array([(-np.inf, 0), *changes]).T
+        shown = shown - added[np.searchsorted(at, shown, side="right") - 1]
+    on_change = table.options.hold is None and (tags is not None or not even)
+    return Timeline(rows, times, grid, follows, shown, period, hold, on_change, slack, restarts)
+
+
+def _usual_step(steps: np.ndarray) -> float:
+    """The step without its jitter, in the fewest digits that the jitter allows."""
+    middle = float(np.quantile(steps, 0.5, method="lower"))
+    near = steps[np.abs(steps - middle) <= middle / 2]
+    mean, doubt = near.mean(), max(3 * near.std() / np.sqrt(len(near)), middle * 1e-4)
+    return next(step for digits in range(1, 9) if abs((step := float(f"{mean:.{digits}g}")) - mean) <= doubt)
+
+
+def _restarts(times: np.ndarray, files: np.ndarray) -> np.ndarray | None:
+    """Each row's run, where a timer starts again from its beginning or in a new file."""
+    steps = np.diff(times)
+    if not np.any(steps < 0) or np.mean(steps < 0) > UNEVEN_SHARE:
+        return None
+    from_zero = times[1:] <= times.min() + np.median(steps) / 2
+    return np.append(0, np.cumsum((steps < 0) & (from_zero | (np.diff(files) != 0))))
+
+
+def _grid(
+    times: np.ndarray, begins: np.ndarray, period: float, hold: float, slack: float, dated: bool, width: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Multiples of the period within each stretch that has no silence longer than the hold."""
+    first = np.flatnonzero(begins | (np.diff(times, prepend=-np.inf) > hold * 1.01))
+    last = np.append(first[1:], len(times)) - 1
+    origin = 0.0 if dated else times[0]
+    low = np.ceil((times[first] - origin - slack) / period)
+    counts = np.maximum(0, np.floor((times[last] - origin + slack) / period) - low + 1)
+    check_size(counts.sum() * width)
+    counts = counts.astype(np.int64)
+    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    if not within.any():
+        raise InputError(
+            f"With --period {period:g}s, no stretch of the log has two steps. Choose a shorter one."
+        )
+    return origin + (np.repeat(low, counts) + within) * period, within > 0
