@@ -12,7 +12,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from tuners.jobs import derive_seed
 from tuners.plan import Plan
@@ -22,6 +22,7 @@ from tuners.space import Choice, Dimension, Params, Space, identity
 
 _RANDOM_START = 8
 _ATTEMPTS = 3  # at a candidate that is new, before a random one is taken
+_MEMORY = 150  # the sampler sees this many of the best candidates, and as many of the latest
 
 
 class OptunaSource:
@@ -31,40 +32,46 @@ class OptunaSource:
         self.space, self.plan, self.known = space, plan, known
         self.count = count_candidates(space, plan)
         self.distributions = _distributions(space)
-        self.seen: set[str] = set()
-        self.trials: list[optuna.Trial] = []
-        with _quiet():
-            self.study = optuna.create_study(direction="maximize")
+        self.asked: list[Params] = []
+        self.scores: list[float] = []
+        self.seen = {identity(params) for params in known.values()}
 
     def waits_for(self, candidate: int) -> int:
-        return 0 if candidate < _RANDOM_START else max(candidate - self.plan.window + 1, 0)
+        return 0 if candidate < _RANDOM_START else max(candidate - self.plan.window + 1, 1)
 
     def ask(self, candidate: int) -> Params:
         with _quiet():
-            params = self.known[candidate] if candidate in self.known else self._propose(candidate)
-            self.study.sampler = optuna.samplers.RandomSampler()
-            self.study.enqueue_trial(_to_optuna(params, self.distributions))
-            self.trials.append(self.study.ask(self.distributions))
-        self.seen.add(identity(params))
-        return params
+            self.asked.append(self.known[candidate] if candidate in self.known else self._propose(candidate))
+        self.seen.add(identity(self.asked[-1]))
+        return self.asked[-1]
 
-    def tell(self, candidate: int, score: float | None) -> None:
-        # Optuna ignores a failed trial, and would go back to where it diverged.
-        with _quiet():
-            self.study.tell(self.trials[candidate], -math.inf if score is None else score)
+    def tell(self, score: float | None) -> None:
+        self.scores.append(-math.inf if score is None else score)
 
     def _propose(self, candidate: int) -> Params:
-        """Seeded by the candidate's number and leaving no trace, so that a resumed search can skip it."""
-        # On resuming, a later candidate may have finished while this one had not.
-        seen = self.seen | {identity(params) for params in self.known.values()}
-        for attempt in range(_ATTEMPTS if candidate >= _RANDOM_START else 0):
-            self.study.sampler = self._sampler(derive_seed(self.plan.seed, "optuna", candidate, attempt))
-            trial = self.study.ask(self.distributions)
-            self.study.tell(trial, state=TrialState.FAIL)
-            params = {name: _from_optuna(d, trial.params.get(name)) for name, d in self.space.items()}
-            if identity(params) not in seen:
-                return params
-        return draw_unseen(self.space, seen, Random(derive_seed(self.plan.seed, "optuna", candidate)))
+        """Seeded by the candidate's number and from a new study, so that a resumed search can skip it."""
+        seed = derive_seed(self.plan.seed, "optuna", candidate)
+        if candidate >= _RANDOM_START:
+            study = optuna.create_study(direction="maximize", sampler=self._sampler(seed))
+            study.add_trials(self._history())
+            for _ in range(_ATTEMPTS):
+                proposed = study.ask(self.distributions).params
+                params = {name: _from_optuna(d, proposed.get(name)) for name, d in self.space.items()}
+                if identity(params) not in self.seen:
+                    return params
+        return draw_unseen(self.space, self.seen, Random(seed))
+
+    def _history(self) -> Iterator[FrozenTrial]:
+        values = _tamed(self.scores)
+        best = sorted(range(len(values)), key=values.__getitem__)[-_MEMORY:]
+        for candidate in sorted({*best, *range(len(self.asked))[-_MEMORY:]}):
+            told = candidate < len(values)
+            yield optuna.trial.create_trial(
+                state=TrialState.COMPLETE if told else TrialState.RUNNING,
+                value=values[candidate] if told else None,
+                params=_to_optuna(self.asked[candidate], self.distributions),
+                distributions=self.distributions,
+            )
 
     def _sampler(self, seed: int) -> optuna.samplers.BaseSampler:
         if self.plan.sampler == "gp":
@@ -100,6 +107,22 @@ def save_study(
             study.add_trial(trial)
         storage.engine.dispose()
         Path(shutil.copyfile(f"{folder}/study.db", path.with_name(f".{path.name}.part"))).replace(path)
+
+
+def _tamed(scores: list[float]) -> list[float]:
+    """In the same order, but finite, and with no blow-up so large that it dwarfs the rest.
+
+    Optuna would ignore a failed trial, and go back to where it diverged.
+    """
+    finite = sorted(filter(math.isfinite, scores)) or [0.0]
+    middle = finite[len(finite) // 2]
+    scale = finite[-1] - middle or finite[-1] - finite[0] or 1.0
+
+    def tame(score: float) -> float:
+        above = (score - middle) / scale
+        return above if above >= 0 else 3 * math.tanh(above / 3)
+
+    return [tame(score) for score in scores]
 
 
 def _distributions(space: Space) -> dict[str, BaseDistribution]:

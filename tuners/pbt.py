@@ -11,6 +11,7 @@ import ray
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import PopulationBasedTraining
+from ray.tune.search import BasicVariantGenerator
 
 from tuners.errors import SetupError
 from tuners.jobs import Job, Run
@@ -65,11 +66,14 @@ def train_population(
         session = Session(execution, should_end)
         checkpoints = Checkpoints(storage, shared)
         checkpoints.require(population)
-        scheduler = Scheduler(population, session, checkpoints)
         try:
-            members = {"member": tune.grid_search(list(range(population.size)))}
             session.run(
-                MemberTrial, (build, checkpoints), checkpoints.uri, scheduler=scheduler, config=members
+                MemberTrial,
+                (build, checkpoints),
+                checkpoints.uri,
+                scheduler=Scheduler(population, session, checkpoints),
+                search_alg=_NeverOver(),
+                config={"member": tune.grid_search(list(range(population.size)))},
             )
         except _WorkerDied:
             # Tune's own retry loses track of the intervals. Starting again from the journal cannot.
@@ -158,6 +162,13 @@ class MemberTrial(Worker):
 
 class _WorkerDied(Exception):
     pass
+
+
+class _NeverOver(BasicVariantGenerator):
+    """Tune ends the actors of paused trials once its search is over, which for PBT is from the start."""
+
+    def is_finished(self) -> bool:
+        return False
 
 
 class Scheduler(PopulationBasedTraining):

@@ -106,7 +106,7 @@ class Planner(Agenda):
                 while self.ledger.missing(self._first[told]).cells:
                     yield
                 # The first round's cells are the same for all, so this stays comparable and never changes.
-                self._source.tell(told, self._mean(self._first[told]))
+                self._source.tell(self._mean(self._first[told]))
                 told += 1
             self._first.append(Job(candidate, self._source.ask(candidate), SEARCH, self._rounds[0]))
             self._depth.append(1)

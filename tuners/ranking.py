@@ -55,11 +55,11 @@ def rank(runs: Sequence[Run], plan: Plan | None = None) -> list[Standing]:
         if row not in healthy:
             standings.append(Standing(*head))
             continue
-        scores = fresh.scores[fresh.row[candidate]] if confirmed else table.scores[row]
+        stages = [table.scores[row], fresh.scores[fresh.row[candidate]]] if confirmed else [table.scores[row]]
         standings.append(
             Standing(
                 *head,
-                *_estimate(scores, table.copies, plan),
+                *_estimate(stages, table.copies, plan),
                 confirmed=confirmed,
                 shortlisted=upper_bound(table.scores[row] - table.scores[best_first[0]]) >= 0,
                 copy_means=dict(zip(table.copies, np.nanmean(table.scores[row], 1).tolist(), strict=True)),
@@ -106,8 +106,12 @@ def _by_rule(scores: np.ndarray, rule: str | Rule) -> np.ndarray:
     return np.lexsort((mean_score(scores), keys))
 
 
-def _estimate(scores: np.ndarray, copies: list[int], plan: Plan) -> tuple[float, float | None, float | None]:
+def _estimate(
+    stages: list[np.ndarray], copies: list[int], plan: Plan
+) -> tuple[float, float | None, float | None]:
+    """The score of the last stage, and its interval. All stages tell how much runs and copies vary."""
     kinds = [plan.kinds[copy] if plan.kinds else "" for copy in copies]
-    score = float(np.nanmean(scores, axis=1).mean())
-    half = half_width(scores, kinds, plan.blocks or max(map(kinds.count, kinds)))
+    blocks = plan.blocks or max(map(kinds.count, kinds))
+    score = float(np.nanmean(stages[-1], axis=1).mean())
+    half = half_width(np.hstack(stages), (~np.isnan(stages[-1])).sum(axis=1), kinds, blocks)
     return (score, None, None) if half is None else (score, score - half, score + half)

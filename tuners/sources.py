@@ -22,7 +22,8 @@ class Source(Protocol):
 
     def ask(self, candidate: int) -> Params: ...
 
-    def tell(self, candidate: int, score: float | None) -> None: ...
+    def tell(self, score: float | None) -> None:
+        """The score of the earliest candidate that has none yet; None if it diverged."""
 
 
 class Listed:
@@ -38,7 +39,7 @@ class Listed:
     def ask(self, candidate: int) -> Params:
         return self.candidates[candidate]
 
-    def tell(self, candidate: int, score: float | None) -> None:
+    def tell(self, score: float | None) -> None:
         """Scores change nothing."""
 
 

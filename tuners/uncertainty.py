@@ -21,11 +21,12 @@ def upper_bound(differences: np.ndarray, confidence: float = CONFIDENCE) -> floa
     return float(min(sample.mean() + margin * sample.std(ddof=1) for sample in (differences, capped)))
 
 
-def half_width(scores: np.ndarray, kinds: Sequence[str], blocks: int) -> float | None:
-    """Half the 95% interval of the mean over copies, from scores [copies, runs] with NaN where not run.
+def half_width(scores: np.ndarray, used: np.ndarray, kinds: Sequence[str], blocks: int) -> float | None:
+    """Half the 95% interval of a mean over copies that used `used[copy]` runs on each.
 
-    It covers the seeds and the data. Each copy leaves out one of `blocks` blocks, so the copies' spread is
-    scaled up as in a jackknife. A gap between kinds of model is bias, and is left out.
+    `scores` is all of the candidate's runs, [copies, runs] with NaN where not run. The interval covers the
+    seeds and the data. Each copy leaves out one of `blocks` blocks, so the copies' spread is scaled up as
+    in a jackknife. A gap between kinds of model is bias, and is left out.
     """
     counts = (~np.isnan(scores)).sum(axis=1)
     means = np.nanmean(scores, axis=1)
@@ -33,12 +34,14 @@ def half_width(scores: np.ndarray, kinds: Sequence[str], blocks: int) -> float |
     copy_freedom = len(counts) - len(set(kinds))
     if not seed_freedom and not copy_freedom:
         return None
-    noise = np.nansum((scores - means[:, None]) ** 2) / max(seed_freedom, 1) * np.mean(1 / counts)
-    variance = noise / len(counts)
-    if not copy_freedom:
-        return float(stdtrit(seed_freedom, 0.975) * np.sqrt(variance))
-    same_kind = np.equal.outer(kinds, kinds)
-    spread = np.sum((means - same_kind @ means / same_kind.sum(axis=1)) ** 2) / copy_freedom
-    # Noise can hide a spread that the jackknife would magnify, so a part of the spread always counts.
-    variance += max(spread - noise, spread / 8) * max((blocks - 1) ** 2 / blocks, 1 / len(counts))
-    return float(stdtrit(copy_freedom, 0.975) * np.sqrt(variance))
+    noise = square = 0.0
+    if seed_freedom:
+        noise = np.nansum((scores - means[:, None]) ** 2) / seed_freedom
+        square = stdtrit(seed_freedom, 0.975) ** 2 * noise * np.mean(1 / used) / len(used)
+    if copy_freedom:
+        same_kind = np.equal.outer(kinds, kinds)
+        spread = np.sum((means - same_kind @ means / same_kind.sum(axis=1)) ** 2) / copy_freedom
+        # Noise can hide a spread that the jackknife would magnify, so a part of the spread always counts.
+        spread = max(spread - noise * np.mean(1 / counts), spread / 3)
+        square += stdtrit(copy_freedom, 0.975) ** 2 * spread * max((blocks - 1) ** 2 / blocks, 1 / len(used))
+    return float(np.sqrt(square))
