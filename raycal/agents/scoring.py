@@ -1,0 +1,85 @@
+"""From a trace to one score per run."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from pydantic import Field
+
+from raycal.errors import InputError
+from raycal.settings import Settings
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from raycal.agents.trace import Trace
+    from raycal.task import Task
+
+Metric = Literal["steps", "episodes", "rmse", "nrmse"]
+CURVE_POINTS = 20
+TAIL = 1e-4  # a return counts as whole once all but this share of its weight has been seen
+
+
+class Scoring(Settings):
+    metric: Metric | None = Field(
+        None,
+        description="Control: the mean return over steps (default) or episodes. Prediction: rmse (default) or nrmse.",
+    )
+    last: float = Field(1.0, gt=0, le=1, description="The share of each run, at its end, that is scored.")
+
+    def metric_for(self, task: Task) -> Metric:
+        """The metric in force. One that does not suit the task is refused."""
+        suitable: list[Metric] = ["rmse", "nrmse"] if task.form == "prediction" else ["steps", "episodes"]
+        if task.form != "prediction" and task.time_limit is None:
+            suitable = ["steps"]
+        if self.metric is not None and self.metric not in suitable:
+            raise InputError(
+                f"The metric {self.metric!r} does not suit this task. Use {' or '.join(suitable)}."
+            )
+        return self.metric or suitable[0]
+
+    def label(self, task: Task) -> str:
+        """What a score is, in words."""
+        if task.form != "prediction" and task.time_limit is None:
+            return "mean reward per step"
+        labels = {"steps": "mean return over steps", "episodes": "mean return per episode"}
+        return labels.get(self.metric_for(task), self.metric_for(task).upper())
+
+
+class Scores(NamedTuple):
+    scores: np.ndarray  # float64 [runs], in natural units; NaN where the run diverged
+    outside: np.ndarray  # float64 [runs]: the share of steps outside the data
+    curves: np.ndarray  # float64 [runs, CURVE_POINTS]: the score in equal parts of the run; NaN where unknown
+
+
+def higher_is_better(task: Task) -> bool:
+    return task.form != "prediction"
+
+
+def horizon(gamma: float) -> int:
+    """The readings that must follow a prediction, without a gap, for it to be scored."""
+    return 1 if gamma == 0 else math.ceil(math.log(TAIL) / math.log(gamma))
+
+
+def least_steps(task: Task, scoring: Scoring) -> int:
+    """The shortest run whose scored part is longer than the time limit, or than a prediction's horizon."""
+    needed = horizon(task.gamma) if task.form == "prediction" else task.time_limit or 0
+    return math.ceil((needed + 1) / scoring.last)
+
+
+def score(trace: Trace, task: Task, scoring: Scoring | None = None) -> Scores:
+    # Imported here, since the command line loads `Scoring` to print its help.
+    import numpy as np
+
+    from raycal.agents.returns import score_run
+
+    scoring = scoring or Scoring()
+    metric = scoring.metric_for(task)
+    runs, steps = trace.rewards.shape
+    first = steps - max(1, round(scoring.last * steps))
+    scores, curves = np.full(runs, np.nan), np.full((runs, CURVE_POINTS), np.nan)
+    for run in np.flatnonzero(~trace.diverged):
+        scores[run], curves[run] = score_run(trace, run, task, metric, first)
+    scores[~np.isfinite(scores)] = np.nan
+    return Scores(scores, trace.outside.mean(1), curves)
