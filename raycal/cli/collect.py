@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from raycal.cli.flags import flags
-from raycal.errors import InputError
 from raycal.collect_options import CollectOptions
+from raycal.errors import InputError
 
 
 @click.command("collect", short_help="Make a log from a Gymnasium environment.")
@@ -16,7 +16,7 @@ from raycal.collect_options import CollectOptions
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @flags(CollectOptions)
 def command(env: str, out: Path, force: bool, **given: Any) -> None:
-    """Log a policy in ENV: a Gymnasium id such as Acrobot-v1 or raycal/PuddleWorld-v0, or file.py:make_env."""
+    """Log a policy in ENV: a Gymnasium id, like Acrobot-v1 or raycal/PuddleWorld-v0, or file.py:make_env."""
     CollectOptions(**given)
 
     from raycal.logs.write import WRITERS, write_log

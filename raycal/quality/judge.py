@@ -72,7 +72,7 @@ class Judge:
         self.grids = {",".join(map(str, bins)): Grid.by_count(low, high, bins) for bins in grids}
 
     def truth(self) -> Rows:
-        """What the models are held against, and the yardstick: a second sample of it, measured like a model."""
+        """What models are held against, and the yardstick: a second sample of it, measured like a model."""
         yield "rollouts", self._series_rows(self._logged_series).assign(model=TRUTH)
         yardstick = self._act(self.world, 1) if self.world else self._logged_runs(~self.held)
         for name, runs in ((TRUTH, self._true_runs), (YARDSTICK, yardstick)):

@@ -22,7 +22,7 @@ class CompareOptions(Settings):
     settings: dict[str, dict[str, Any]] = Field(default={}, description="Each model's settings, by its name.")
     steps: Annotated[int, Field(ge=20)] | None = Field(
         default=None,
-        description=f"Steps of a long rollout: {LOGGED_STEPS:,}, or {ONLINE_STEPS:,} for a run with --online.",
+        description=f"Steps of a long rollout: {LOGGED_STEPS:,}, or {ONLINE_STEPS:,} with --online.",
     )
     runs: PositiveInt = Field(default=3, description="Long rollouts of each model.")
     horizon: PositiveInt = Field(default=100, description="Steps of the short rollouts that give the RMSE.")

@@ -47,7 +47,7 @@ def short_paths(log: Log, held: np.ndarray, horizon: int, seed: int) -> Paths:
 
 
 def long_paths(log: Log, held: np.ndarray, steps: int) -> Paths:
-    """One path of `steps` through a continuing log, round again if need be; or episodes that add up to them."""
+    """A path of `steps` through a continuing log, round again if need be; or episodes that add up to it."""
     if log.continuing:
         time = np.arange(steps)[:, None]
         return Paths(held[time % len(held)], time < len(held))

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from numba import njit
 
 from raycal.batch import Step
+from raycal.logs.log import Log
 from raycal.streams import Streams, draw, draw_normal
 
 
@@ -27,7 +28,7 @@ class Dynamics:
     choices: Sequence[Sequence[float]] | None = None  # the controls that each discrete action stands for
     controls: Sequence[tuple[float, float]] | None = None  # or the range of each continuous action
     noise: Sequence[float] = ()  # the standard deviations of what disturbs each step
-    stream: Callable[[int, int], Any] | None = None  # (rows, seed) -> DataFrame, if it is only to be watched
+    stream: Callable[[int, int], Log] | None = None  # (steps, seed) -> its log, if it is only to be watched
     invalid: Callable[..., dict[str, np.ndarray]] | None = None  # the rule for what cannot happen in it
 
     def observation_space(self) -> spaces.Box:

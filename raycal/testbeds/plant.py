@@ -12,6 +12,7 @@ import numpy as np
 from numba import njit
 from numpy import ndarray as Array
 
+from raycal.logs.log import Log
 from raycal.streams import Streams, draw, draw_normal
 from raycal.testbeds.compiled import Dynamics, clamp
 from raycal.testbeds.sensors import DRIFT, GAIN, KEEP, NOISE, OFFSET, RESOLUTION, SIGNAL, SIGNALS, TAGS
@@ -192,13 +193,21 @@ def plant_stream(rows: int, seed: int = 0, start: str = "2023-01-01") -> pd.Data
     return frame
 
 
+def _plant_log(steps: int, seed: int) -> Log:
+    frame = plant_stream(steps + 1, seed)
+    seconds = frame.pop("time").to_numpy("datetime64[s]").astype(float)
+    states, never = np.ascontiguousarray(frame), np.zeros(1, bool)
+    bounds = np.array([0, len(states)])
+    return Log(states, TAGS, bounds, never, ~never, True, times=seconds, dated=True, period=SENSOR_PERIOD)
+
+
 WATER_PLANT = Dynamics(
     _operate,
     _read_sensors,
     start=_SETTLING_START + _MEMBRANE_START + [(0, 0)] * 3 * SENSORS,
     columns=dict.fromkeys(TAGS, (-inf, inf)),
     choices=[[0]],
-    stream=plant_stream,
+    stream=_plant_log,
 )
 WATER_DOSING = Dynamics(
     _dose,

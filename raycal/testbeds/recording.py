@@ -5,10 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
 from raycal.batch import Batch, Step
-from raycal.streams import Streams
 
 
 class Transitions(NamedTuple):
@@ -54,16 +52,3 @@ def record_actions(batch: Batch, actions: np.ndarray) -> Transitions:
     for action in actions:
         recorder.step(action)
     return recorder.transitions
-
-
-def random_actions(space: spaces.Space, steps: int, seeds: list[int]) -> np.ndarray:
-    """[steps, runs, ...], uniform over the space. An unbounded action stays within 2 of its bound, or 1 of 0."""
-    streams = Streams(seeds, "random policy")
-    if isinstance(space, spaces.Discrete):
-        return (streams.uniform(steps).T * space.n).astype(np.int64, order="C")
-    assert isinstance(space, spaces.Box)
-    below, above = space.bounded_below, space.bounded_above
-    low = np.where(below, space.low, np.where(above, space.high - 2, -1))
-    high = np.where(above, space.high, low + 2)
-    shares = streams.uniform(steps * len(low)).reshape(len(seeds), steps, -1).swapaxes(0, 1)
-    return (low + (high - low) * shares).astype(np.float32, order="C")

@@ -101,8 +101,8 @@ def test_a_model_gains_nothing_by_never_visiting_a_state():
 
 
 def test_dtw_by_hand():
-    # symmetric2: the diagonal costs 1 + 2 * 0 + 2 * 2 = 5, and the detour 1 + 2 * 0 + 1 + 2 = 4 is impossible
-    # to beat; it is divided by 3 + 3. asymmetric: each of the query's steps counts once, divided by 3.
+    # symmetric2: the diagonal costs 1 + 2 * 0 + 2 * 2, and the best detour 1 + 2 * 0 + 1 + 2, over 3 + 3.
+    # asymmetric: each of the query's steps counts once, 1 + 0 + 2, over 3.
     assert dtw_distance([0, 2, 3], [1, 2, 5], "symmetric2") == pytest.approx(4 / 6)
     assert dtw_distance([0, 2, 3], [1, 2, 5], "asymmetric") == pytest.approx(3 / 3)
 
