@@ -71,7 +71,7 @@ EXPERIMENTS = {
     ),
     "coblin-5.11": Experiment(
         "raycal/FourRooms-v0",
-        {"policy": "mixed", "agent": "sac", "trained_share": 0.05},
+        {"policy": "mixed", "trained_share": 0.05},
         {"models": ["mlp", "knn", "laplacian-knn", "local-knn"], "agent": "sac"},
         Scale(logs=1, transitions=20_000, runs=3, steps=3_000),
         Scale(logs=3, transitions=20_000, runs=3, steps=5_000),

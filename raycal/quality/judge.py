@@ -29,7 +29,7 @@ from raycal.quality.rollouts import (
     short_paths,
 )
 from raycal.task import Task
-from raycal.testbeds.policies import act
+from raycal.testbeds.policies import Learner, act, cheap_agent
 from raycal.testbeds.recording import Transitions
 from raycal.testbeds.world import GymWorld
 from raycal.warping import PATTERNS, dtw_distance
@@ -47,6 +47,12 @@ class Judge:
         self.unit = measures.unit_space(task.low, task.high)
         self.shown = _shown_columns(log, options.show)
         self.world = None if options.online is None else GymWorld(options.online, log)
+        self.agent = None
+        if self.world and options.policy == "learning":
+            self.agent = options.agent or cheap_agent(task, log)
+            Learner(task, self.agent, {}, [0])  # refuses an agent that does not suit
+        elif options.agent:
+            raise InputError("An agent acts only with --online and a learning --policy.")
         self.short = short_paths(log, np.flatnonzero(held), options.horizon, options.seed)
         self.steps = options.steps or (ONLINE_STEPS if self.world else LOGGED_STEPS)
         self.long = long_paths(log, np.flatnonzero(held), self.steps)
@@ -103,7 +109,7 @@ class Judge:
             "columns": len(log.columns),
             "continuing": log.continuing,
             "online": self.world and self.world.name,
-            "policy": self.world and options.policy,
+            "agent": self.agent,
             "steps": self.steps,
             "runs": options.runs,
             "horizon": len(self.short.counted),
@@ -161,7 +167,7 @@ class Judge:
     def _act(self, world: World, sample: int) -> list[Transitions]:
         options = self.options
         seeds = np.random.SeedSequence([options.seed, sample]).generate_state(options.runs).tolist()
-        made = act(world, self.task, options.policy, self.steps, seeds, options.agent)
+        made = act(world, self.task, self.agent, self.steps, seeds)
         return [made.where(np.s_[:, run]) for run in range(options.runs)]
 
     def _distributions(self, runs: list[Transitions]) -> Rows:

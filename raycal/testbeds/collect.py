@@ -14,7 +14,7 @@ from raycal.logs.build import from_transitions
 from raycal.logs.log import Log
 from raycal.logs.scaling import Scaling
 from raycal.task import Task
-from raycal.testbeds.policies import bounded, random_actions, start_agent
+from raycal.testbeds.policies import Learner, bounded, cheap_agent, random_actions
 from raycal.testbeds.recording import Recorder, Transitions, record_actions
 from raycal.testbeds.world import EnvSource, GymWorld
 
@@ -38,27 +38,29 @@ def collect(
     for action in random_actions(bounded(world.action_space), at_random, [logged_seed]):
         recorder.step(action)
     if at_random < steps:
-        runs = start_agent(_scout(world, training_seed), chosen.agent, chosen.params, [logged_seed])
+        task, agent = _scout(world, training_seed)
+        learner = Learner(task, chosen.agent or agent, chosen.params, [logged_seed])
         if policy != "learning":
-            runs.advance(world.batch([0], [training_seed]), chosen.training_steps)
-        runs.advance(recorder, steps - at_random, learn=policy == "learning")
-        if runs.diverged.any():
+            learner.advance(world.batch([0], [training_seed]), chosen.training_steps)
+        learner.advance(recorder, steps - at_random, learn=policy == "learning")
+        if learner.runs.diverged.any():
             raise InputError(f"The agent diverged in {world.name}. Lower its step size with --param lr=...")
     return _as_log(recorder.transitions, world)
 
 
-def _scout(world: GymWorld, seed: int) -> Task:
-    """What the agent needs to know, from the spaces and a few random steps."""
+def _scout(world: GymWorld, seed: int) -> tuple[Task, str]:
+    """What an agent needs to know, and one that suits, from the spaces and a few random steps."""
     actions = bounded(world.action_space)
     made = record_actions(world.batch([0], [seed]), random_actions(actions, SCOUTING_STEPS, [seed]))
-    task, space = Task.from_log(_as_log(made, world)), world.observation_space
+    log = _as_log(made, world)
+    task, space = Task.from_log(log), world.observation_space
     assert isinstance(space, spaces.Box)
-    # Random steps see little of a task like Mountain Car, so declared bounds count, unless they are token ones.
+    # Random steps see little of a task like Mountain Car, so declared bounds count, unless they are huge.
     declared = (space.high / 2 - space.low / 2 < 10 * task.scaling.radius) & (space.high > space.low)
     centre, radius = task.scaling.centre.copy(), task.scaling.radius.copy()
     low, high = space.low[declared], space.high[declared]
     centre[declared], radius[declared] = (low + high) / 2, (high - low) / 2
-    return replace(task, action_space=actions, scaling=Scaling(centre, radius))
+    return replace(task, action_space=actions, scaling=Scaling(centre, radius)), cheap_agent(task, log)
 
 
 def _as_log(made: Transitions, world: GymWorld) -> Log:

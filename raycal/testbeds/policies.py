@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from raycal.agents.kinds import AGENTS, default_agent
-from raycal.batch import World
+from raycal.batch import Batch, Step, World
 from raycal.errors import unknown
+from raycal.logs.log import Log
 from raycal.streams import Streams
 from raycal.task import Task
 from raycal.testbeds.recording import Recorder, Transitions, record_actions
 
-if TYPE_CHECKING:
-    from raycal.agents.runs import Runs
-
-MOST_TILED_COLUMNS = 6
+MOST_TILED_COLUMNS, MOST_TILED_ACTIONS = 6, 2
+SARSA = {"lr": 0.3, "epsilon": 0.05, "tiles": 3, "action_levels": 3}
+OPTIMISM = 50  # steps of reward; where every step pays, Sarsa would else keep to its first action
 
 
 def bounded(space: spaces.Space) -> spaces.Discrete | spaces.Box:
@@ -41,22 +42,55 @@ def random_actions(space: spaces.Discrete | spaces.Box, steps: int, seeds: Seque
     return (space.low + (space.high - space.low) * shares).astype(np.float32, order="C")
 
 
-def start_agent(task: Task, agent: str | None, params: dict[str, Any], seeds: Sequence[int]) -> Runs:
-    """Runs of the named agent, or of the cheapest that suits the task."""
-    tiled = task.form == "discrete" and len(task.low) <= MOST_TILED_COLUMNS
-    agent = agent or ("sarsa" if tiled else default_agent(task))
-    if agent not in AGENTS:
-        raise unknown("built-in agent", agent, AGENTS)
-    return AGENTS[agent].start(task, params, seeds)
+def cheap_agent(task: Task, log: Log) -> str:
+    """Sarsa where it does well: on few columns, with discrete actions or with a reward that gives no hint."""
+    hintless = log.rewards is not None and len(np.unique(log.rewards[~log.terminal])) <= 1
+    suits = task.form == "discrete" or (hintless and len(log.action_columns) <= MOST_TILED_ACTIONS)
+    return "sarsa" if suits and len(log.columns) <= MOST_TILED_COLUMNS else default_agent(task)
 
 
-def act(
-    world: World, task: Task, policy: str, steps: int, seeds: Sequence[int], agent: str | None = None
-) -> Transitions:
-    """A run for each seed, of a "random" or a "learning" policy."""
+class Learner:
+    """Runs of a built-in agent, set to explore and to learn quickly."""
+
+    def __init__(self, task: Task, agent: str, params: dict[str, Any], seeds: Sequence[int]) -> None:
+        if agent not in AGENTS:
+            raise unknown("built-in agent", agent, AGENTS)
+        if agent == "sarsa":
+            params = SARSA | {"initial_value": OPTIMISM * max(0.0, task.lowest_reward)} | params
+        self.runs = AGENTS[agent].start(task, params, seeds)
+        self._levels = self.runs.params[0].get("action_levels")
+        self._space, self._streams = task.action_space, Streams(seeds, "dither")
+
+    def advance(self, batch: Batch, steps: int, learn: bool = True) -> None:
+        if self._levels and isinstance(self._space, spaces.Box):
+            batch = _Dithered(batch, self._space, self._levels, self._streams)
+        self.runs.advance(batch, steps, learn)
+
+
+@dataclass
+class _Dithered:
+    """Spreads each of an agent's few `levels` over its share of the range, so that a log is continuous."""
+
+    batch: Batch
+    space: spaces.Box
+    levels: int
+    streams: Streams
+
+    @property
+    def states(self) -> np.ndarray:
+        return self.batch.states
+
+    def step(self, actions: np.ndarray) -> Step:
+        low, high = self.space.low, self.space.high
+        anywhere = low + (high - low) * self.streams.uniform(len(low))
+        return self.batch.step((actions + (anywhere - actions) / self.levels).astype(np.float32))
+
+
+def act(world: World, task: Task, agent: str | None, steps: int, seeds: Sequence[int]) -> Transitions:
+    """A run for each seed, of an agent that learns, or else of random actions."""
     batch = world.batch([0] * len(seeds), seeds)
-    if policy == "random":
+    if agent is None:
         return record_actions(batch, random_actions(task.action_space, steps, seeds))
     recorder = Recorder(batch, steps)
-    start_agent(task, agent, {}, seeds).advance(recorder, steps)
+    Learner(task, agent, {}, seeds).advance(recorder, steps)
     return recorder.transitions
