@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     from raycal.batch import World
     from raycal.task import Task
 
-FORMS = {"discrete": "discrete actions", "continuous": "continuous actions", "prediction": "prediction"}
+FORMS = {
+    "discrete": "discrete actions",
+    "continuous": "continuous actions",
+    "prediction": "a sensor to predict",
+}
+DEFAULTS = {"discrete": "dqn", "continuous": "sac", "prediction": "td"}
 
 
 class AgentKind(ABC):
@@ -24,6 +29,7 @@ class AgentKind(ABC):
     name: str
     default_space: Mapping[str, Any] = {}  # name -> a list, or a spec such as "loguniform(1e-5,1e-2)"
     batched = False  # whether its runs go in lock-step; such an agent can be checkpointed and pre-trained
+    scaled = True  # whether it sees scaled observations
     retunable: tuple[str, ...] = ()  # the hyperparameters that can change in mid-run
     architecture: tuple[str, ...] = ()  # the hyperparameters that pre-trained weights depend on
 
@@ -50,6 +56,10 @@ class AgentKind(ABC):
     ) -> Trace:
         """One run for each copy and seed."""
 
+    def deployable(self, params: Mapping[str, Any]) -> Params:
+        """These hyperparameters alone, as the agent takes them."""
+        return dict(params)
+
     def start(
         self,
         task: Task,
@@ -66,11 +76,9 @@ class AgentKind(ABC):
 
     def require_form(self, task: Task, forms: Sequence[str]) -> None:
         if task.form not in forms:
-            from raycal.agents.kinds import default_agent
-
             raise InputError(
-                f"The agent {self.name} is for {' or '.join(FORMS[form] for form in forms)}, and this task has "
-                f"{FORMS[task.form]}. Use --agent {default_agent(task)}."
+                f"The agent {self.name} needs {' or '.join(FORMS[form] for form in forms)}, and this task "
+                f"has {FORMS[task.form]}. Use --agent {DEFAULTS[task.form]}."
             )
 
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-
 from raycal.agents.agent import AgentKind, refuse_gamma
 from raycal.agents.params import Hyperparameters
 from raycal.errors import InputError
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from raycal.task import Task
 
 LARGEST_ACTION_GRID = 4096
+OUR_NAMES = {"learning_rate": "lr", "step_size": "lr"}  # too unlike for the usual hint
 
 
 class BuiltIn(AgentKind):
@@ -34,6 +34,8 @@ class BuiltIn(AgentKind):
     def check(self, task: Task, params: Mapping[str, Any]) -> Params:
         self.require_form(task, self.forms)
         refuse_gamma(task, params)
+        for name in params.keys() & OUR_NAMES.keys():
+            raise InputError(f"Unknown hyperparameter {name!r}. Did you mean {OUR_NAMES[name]!r}?")
         complete = self.settings(**params).model_dump()
         if task.form == "continuous" and "action_levels" in complete:
             size = complete["action_levels"] ** len(task.action_space.low)  # type: ignore[union-attr]

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from raycal.agents.agent import AgentKind
+from raycal.agents.agent import DEFAULTS, AgentKind
 from raycal.agents.builtin import BuiltIn
+from raycal.agents.own import OwnAgent
 from raycal.agents.params import DqnParams, SacParams, SarsaParams, TdParams
-from raycal.errors import unknown
+from raycal.agents.sb3 import ALGORITHMS, Sb3Agent
+from raycal.errors import InputError, unknown
+from raycal.plugins import is_plugin
 
 if TYPE_CHECKING:
     from raycal.task import Task
@@ -32,9 +35,16 @@ def find_agent(name: str) -> AgentKind:
     """A built-in agent, `sb3:PPO` and the like, `file.py:train` or `module:train`."""
     if name in AGENTS:
         return AGENTS[name]
-    raise unknown("agent", name, [*AGENTS, "sb3:PPO", "file.py:train"])
+    if name.startswith("sb3:"):
+        return Sb3Agent(name.removeprefix("sb3:"))
+    if is_plugin(name):
+        return OwnAgent(name)
+    if name.endswith(".py"):
+        raise InputError(f"Name the function of {name} that trains the agent, as in {name}:train.")
+    raise unknown(
+        "agent", name, [*AGENTS, *(f"sb3:{algorithm}" for algorithm in ALGORITHMS), "file.py:train"]
+    )
 
 
 def default_agent(task: Task) -> str:
-    """The name of the first agent in the table that suits the task."""
-    return next(name for name, agent in AGENTS.items() if task.form in agent.forms)
+    return DEFAULTS[task.form]

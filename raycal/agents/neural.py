@@ -8,6 +8,7 @@ import torch
 
 from raycal.agents.learner import Arrays, Learner, Params
 from raycal.agents.network import Adam, Mirror, Networks, Pass
+from raycal.agents.params import widths
 from raycal.agents.replay import Replay, scale_inputs
 from raycal.batch import Step
 from raycal.logs.log import Log
@@ -21,7 +22,7 @@ class NeuralLearner(Learner):
     ) -> None:
         super().__init__(task, params, seeds, device)
         self.device, self.columns, self.batch_size = device, len(task.low), params["batch_size"]
-        self.hidden = [params["hidden"]] * 2 if isinstance(params["hidden"], int) else params["hidden"]
+        self.hidden = widths(params["hidden"])
         self.replay = Replay(
             self.runs, task.scaling, action_width, params["buffer_size"], self.batch_size, device
         )
@@ -41,9 +42,9 @@ class NeuralLearner(Learner):
     def update(self) -> None:
         """One update from the replay's current sample."""
 
-    def train(self, **widths: list[int]) -> Adam:
+    def train(self, **layers: list[int]) -> Adam:
         """New networks, by the widths of their layers, under one optimiser."""
-        networks = Networks(widths, self.runs, self.device)
+        networks = Networks(layers, self.runs, self.device)
         networks.randomise(self._initial)
         self.optimisers.append(Adam(networks))
         return self.optimisers[-1]

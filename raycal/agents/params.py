@@ -4,9 +4,22 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, create_model, field_validator
 
+from raycal.errors import InputError
 from raycal.settings import Settings
 
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def widths(hidden: int | str | list[int]) -> list[int]:
+    """One width means two layers. `256x128` is a list that fits among the commas of `--param`."""
+    if isinstance(hidden, list):
+        return hidden
+    parts = str(hidden).split("x")
+    if not all(part.isdecimal() for part in parts):
+        raise InputError(
+            f"Cannot read {hidden!r} as layers. Give a width such as 64, or widths such as 256x128."
+        )
+    return [int(part) for part in parts] * (2 if len(parts) == 1 else 1)
 
 
 class Hyperparameters(Settings):
@@ -31,9 +44,8 @@ class TdParams(Hyperparameters):
 
     @field_validator("hidden", mode="before")
     @classmethod
-    def _widths(cls, value: Any) -> Any:
-        """`256x128` is a list that fits among the commas of `--param`."""
-        return value.split("x") if isinstance(value, str) and "x" in value else value
+    def _split(cls, value: Any) -> Any:
+        return widths(value) if isinstance(value, str) and "x" in value else value
 
 
 class DqnParams(TdParams):

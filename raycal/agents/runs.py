@@ -14,6 +14,7 @@ from raycal.agents.learner import Arrays, Params
 from raycal.agents.trace import ABANDONED, GOES_ON, TERMINATED, TRUNCATED, Trace
 from raycal.batch import Batch
 from raycal.errors import InputError
+from raycal.files import replacing
 from raycal.task import Task
 
 if TYPE_CHECKING:
@@ -75,18 +76,22 @@ class Runs:
             _record(t, *step[1:], trace.rewards, trace.ends, trace.outside)
             if predicts:
                 trace.predictions[:, t] = actions[:, 0]
-            alive = _watch(
-                learner.values, step.rewards, predicts, self._largest_reward, self._runaway, self.diverged
-            )
-            if learn and alive:
+            if self.watch(step.rewards) and learn:
                 learner.learn(states, actions, step)
         trace.diverged[:] = self.diverged
         return trace
 
+    def watch(self, rewards: np.ndarray) -> bool:
+        """Flags the runs whose last values are not finite or have run away, and tells whether any is left."""
+        scaled = self._task.form == "prediction"
+        return _watch(
+            self.learner.values, rewards, scaled, self._largest_reward, self._runaway, self.diverged
+        )
+
     def save(self, path: str | Path) -> None:
         """Writes one file with the weights, optimiser state, replay and random streams."""
         arrays: dict[str, Any] = self.learner.state() | self._progress()
-        with Path(path).open("wb") as file:
+        with replacing(path) as file:
             np.savez(file, header=self._header(), **arrays)
 
     def load(self, path: str | Path) -> None:
@@ -156,7 +161,6 @@ def _watch(
     runaway: np.ndarray,
     diverged: np.ndarray,
 ) -> bool:
-    """Flags the runs whose values are not finite or have run away, and tells whether any other is left."""
     for run in range(len(values)):
         if not scaled:
             largest_reward[run] = max(largest_reward[run], abs(rewards[run]))

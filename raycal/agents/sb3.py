@@ -1,0 +1,127 @@
+"""Stable-Baselines3's algorithms by name, under their own hyperparameter names."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from raycal.agents.external import External, nested
+from raycal.agents.params import widths
+from raycal.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    import gymnasium
+
+    from raycal.agents.learner import Params
+    from raycal.agents.scored import ScoredEnv
+    from raycal.task import Task
+
+_BOTH = ("discrete", "continuous")
+_TAU = {"tau": "loguniform(2e-3,1e-1)"}
+# The task forms of each algorithm, and what is searched by default beside the learning rate.
+ALGORITHMS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
+    "A2C": (_BOTH, {"n_steps": [5, 16, 64]}),
+    "DDPG": (("continuous",), _TAU),
+    "DQN": (("discrete",), {"target_update_interval": [32, 256, 1024]}),
+    "PPO": (_BOTH, {"n_steps": [128, 512, 2048]}),
+    "SAC": (("continuous",), _TAU),
+    "TD3": (("continuous",), _TAU),
+}
+# Set by raycal, or by the algorithm when it builds its policy.
+RESERVED = {"policy", "env", "seed", "device", "observation_space", "action_space", "lr_schedule"}
+THEIR_NAMES = {"lr": "learning_rate", "hidden": "policy_kwargs.net_arch"}
+
+
+class Sb3Agent(External):
+    def __init__(self, algorithm: str) -> None:
+        if algorithm.upper() not in ALGORITHMS:
+            raise unknown("agent", f"sb3:{algorithm}", [f"sb3:{name}" for name in ALGORITHMS])
+        self._algorithm = algorithm.upper()
+        self.name = f"sb3:{self._algorithm}"
+        if find_spec("stable_baselines3") is None:
+            raise InputError(
+                f"{self.name} needs Stable-Baselines3. Install it with: pip install 'raycal[sb3]'"
+            )
+        self._forms, space = ALGORITHMS[self._algorithm]
+        self.default_space = {"learning_rate": "loguniform(1e-5,1e-2)"} | space
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.name} {version('stable_baselines3')}"
+
+    def check(self, task: Task, params: Mapping[str, Any]) -> Params:
+        import gymnasium
+
+        self.require_form(task, self._forms)
+        complete = _with_layers(nested(params))
+        self._check_names(complete)
+        stand_in: gymnasium.Env = gymnasium.Env()
+        stand_in.observation_space, stand_in.action_space = task.observation_space, task.action_space
+        try:  # only the algorithm knows which values it takes
+            with warnings.catch_warnings(action="ignore"):
+                self._build(stand_in, task, complete, None, "cpu")
+        except Exception as error:
+            raise InputError(f"{self.name} refuses {complete}: {error}") from error
+        return complete
+
+    def _check_names(self, params: Params) -> None:
+        algorithm = self._class()
+        policy = algorithm.policy_aliases["MlpPolicy"]
+        known = _arguments(algorithm) + [f"policy_kwargs.{name}" for name in _arguments(policy)]
+        for name in [*params, *(f"policy_kwargs.{name}" for name in params.get("policy_kwargs", {}))]:
+            if name in THEIR_NAMES:
+                raise InputError(
+                    f"Unknown hyperparameter {name!r} of {self.name}. Did you mean {THEIR_NAMES[name]!r}?"
+                )
+            if name not in known:
+                raise unknown("hyperparameter", name, known)
+
+    def _class(self) -> Any:
+        import stable_baselines3
+
+        return getattr(stable_baselines3, self._algorithm)
+
+    def _build(self, env: gymnasium.Env, task: Task, params: Params, seed: int | None, device: str) -> Any:
+        import torch
+        from stable_baselines3.common.logger import Logger
+
+        from raycal.agents.scaled import ScaledEnv
+
+        params = _with_layers(nested(params))
+        policy = params.get("policy_kwargs", {})
+        for name, module in (("activation_fn", torch.nn), ("optimizer_class", torch.optim)):
+            if isinstance(policy.get(name), str):
+                policy[name] = getattr(module, policy[name])
+        model = self._class()("MlpPolicy", ScaledEnv.of(env, task), seed=seed, device=device, **params)
+        model.set_logger(Logger(None, []))  # its default leaves a folder behind for every run
+        return model
+
+    def trainer(self, task: Task, params: Params, steps: int, device: str) -> Callable[[ScoredEnv, int], Any]:
+        def train(env: ScoredEnv, seed: int) -> None:
+            model = self._build(env, task, params, seed, device)
+            try:
+                model.learn(steps)
+            finally:  # a greedy choice among NaN values raises nothing
+                env.diverged |= not all(weights.isfinite().all() for weights in model.policy.parameters())
+
+        return train
+
+
+def _arguments(function: Any) -> list[str]:
+    return [
+        name for name in inspect.signature(function).parameters if name not in RESERVED and name[0] != "_"
+    ]
+
+
+def _with_layers(params: Params) -> Params:
+    """`net_arch` may be written like the built-in agents' `hidden`."""
+    policy = params.get("policy_kwargs", {})
+    if not isinstance(policy, dict):
+        raise InputError("policy_kwargs holds settings by name. Give one, such as policy_kwargs.net_arch.")
+    if isinstance(policy.get("net_arch"), int | str):
+        policy["net_arch"] = widths(policy["net_arch"])
+    return params

@@ -1,0 +1,127 @@
+"""Scoring an agent from outside, through the Gymnasium environment that it is handed."""
+
+from __future__ import annotations
+
+import random
+import re
+import sys
+from collections.abc import Callable
+from math import isfinite
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from raycal.agents.trace import ABANDONED, TERMINATED, TRUNCATED, Trace
+from raycal.errors import StudyError
+from raycal.task import Task
+
+# How torch, numpy and Python refuse a NaN that comes out of a diverged network.
+NAN_ERROR = re.compile(
+    r"found invalid values.*\b(nan|inf)\b|probability tensor contains|probabilities contain nan"
+    r"|cannot convert float (nan|infinity)",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+class Stop(BaseException):
+    """Ends a run from inside `step`. It is no Exception, so that the agent's own handlers let it pass."""
+
+
+class Diverged(Stop):
+    pass
+
+
+class ScoredEnv(gymnasium.Env):
+    """Records a run of `steps` steps. The seed is raycal's, and no use of `reset` pays."""
+
+    def __init__(self, env: gymnasium.Env, task: Task, seed: int, steps: int) -> None:
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.action_space.seed(seed)
+        self.diverged = False
+        self._env, self._task, self._steps = env, task, steps
+        self._seed: int | None = seed
+        self._discrete, self._predicts = task.form == "discrete", task.form == "prediction"
+        self._trace = Trace.empty(1, steps)
+        self._rewards, self._ends = self._trace.rewards[0], self._trace.ends[0]
+        self._state: Any = None  # None between episodes
+        self.taken = self._episode_start = 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        super().reset(seed=self._seed)
+        if self._state is not None:
+            # Else an agent could shop for a good start, or skip a stretch that is hard to predict.
+            if self._predicts or self.taken in (self._episode_start, self._steps):
+                return self._state.copy(), {}
+            self._charge_reset()
+        state, info = self._env.reset(seed=self._seed)
+        self._state, self._seed, self._episode_start = state.copy(), None, self.taken
+        return state, info
+
+    def _charge_reset(self) -> None:
+        task, last = self._task, self.taken - 1
+        if task.time_limit is None:
+            self.taken = min(self._steps, self.taken + task.outage_steps)
+            self._rewards[last + 1 : self.taken] = task.lowest_reward
+            self._ends[self.taken - 1] = TRUNCATED
+        else:
+            self._rewards[last] += task.forfeit_reward * max(
+                0, task.time_limit - self.taken + self._episode_start
+            )
+            self._ends[last] = ABANDONED
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
+        t = self.taken
+        if t == self._steps or self.diverged:
+            raise Stop
+        if self._state is None:
+            raise gymnasium.error.ResetNeeded("Call env.reset() first, and after terminated or truncated.")
+        if not (self._discrete and isinstance(action, int | np.integer)):
+            numbers = np.asarray(action).ravel().tolist()
+            if not all(map(isfinite, numbers)):
+                self.diverged = True
+                raise Diverged
+            if self._predicts:
+                (self._trace.predictions[0, t],) = numbers
+        result = state, reward, terminated, truncated, info = self._env.step(action)
+        self._rewards[t], self.taken = reward, t + 1
+        outside = info.get("outside")
+        if outside:
+            self._trace.outside[0, t] = True
+        if terminated or truncated:
+            self._state = None
+            self._ends[t] = TRUNCATED if not terminated else ABANDONED if outside else TERMINATED
+        else:
+            self._state = state
+        return result
+
+    def trace(self) -> Trace:
+        self._trace.diverged[0] = self.diverged
+        return self._trace
+
+
+def scored_run(
+    name: str, train: Callable[[ScoredEnv, int], Any], env: gymnasium.Env, task: Task, seed: int, steps: int
+) -> Trace:
+    """Calls `train(env, seed)`. An exception other than divergence propagates."""
+    scored, seed = ScoredEnv(env, task, int(seed), steps), int(seed) % 2**32
+    random.seed(seed)
+    np.random.seed(seed)
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)
+    try:
+        train(scored, seed)
+    except Stop as stop:
+        scored.diverged |= isinstance(stop, Diverged)
+    except (ValueError, RuntimeError, ArithmeticError) as error:
+        if not (isinstance(error, OverflowError | FloatingPointError) or NAN_ERROR.search(str(error))):
+            raise
+        scored.diverged = True
+    finally:
+        env.close()
+    if scored.taken < steps and not scored.diverged:
+        raise StudyError(
+            f"{name} returned after {scored.taken:,} of {steps:,} steps. It must call env.step that many times, "
+            "with env.reset() whenever an episode ends."
+        )
+    return scored.trace()
