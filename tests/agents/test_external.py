@@ -1,0 +1,203 @@
+"""Users' own agents and Stable-Baselines3, scored from outside."""
+
+import pickle
+import subprocess
+import sys
+from contextlib import suppress
+from itertools import count
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+from raycal.agents.kinds import find_agent
+from raycal.agents.scaled import ScaledEnv, save_scaling
+from raycal.agents.scored import scored_run
+from raycal.agents.scoring import score
+from raycal.agents.trace import ABANDONED
+from raycal.errors import InputError, StudyError
+from tests.agents.probes import ProbeWorld, drifting, make_task
+
+AGENT = """
+from pathlib import Path
+import numpy as np
+
+def train(env, params, seed, steps):
+    from pushes_of_the_test import PUSH
+    assert params.pop("net") == {"width": 3} and Path(params["weights"]).read_text() == "saved"
+    env.reset(seed=np.random.default_rng().integers(99).item())
+    for _ in range(steps):
+        if any(env.step(env.action_space.sample() + PUSH * np.random.rand())[2:4]):
+            env.reset()
+"""
+
+
+def steady(reward, form="discrete", leaves=lambda state, action: False, **fields):
+    task = make_task(form, **{"lowest_reward": reward} | fields)
+    return ProbeWorld(
+        task, lambda rng: rng.random(2), lambda state, action, rng: (state + 1, reward, False), leaves
+    )
+
+
+def run(train, world, steps=20):
+    return scored_run("agent", lambda env, seed: train(env), world.env(), world.task, 0, steps)
+
+
+def play(action=0, reset_every=None):
+    def train(env):
+        env.reset()
+        for t in count(1):
+            with suppress(Exception):  # an agent cannot swallow the end of its run
+                if any(env.step(action)[2:4]) or (reset_every and t % reset_every == 0):
+                    env.reset()
+
+    return train
+
+
+def test_a_file_runs_alike_in_another_process_and_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    for name, text in {"agent.py": AGENT, "pushes_of_the_test.py": "PUSH = 1", "w.txt": "saved"}.items():
+        (tmp_path / name).write_text(text)
+    agent, world = find_agent("agent.py:train"), drifting("continuous")
+    params = agent.check(world.task, {"net.width": 3, "weights": "w.txt"})
+    trace = agent.run(world, world.task, params, [0, 0, 0], [1, 2, 1], 30)
+    assert (trace.rewards[0] == trace.rewards[2]).all() and (trace.rewards[0] != trace.rewards[1]).any()
+
+    monkeypatch.undo()
+    code = (
+        "import pickle, sys; from tests.agents.probes import drifting; w = drifting('continuous');"
+        "agent, params = pickle.load(sys.stdin.buffer); print(agent.run(w, w.task, params, [0], [2], 30).rewards.sum())"
+    )
+    there = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps((agent, params)))
+    assert float(there) == pytest.approx(trace.rewards[1].sum())
+
+    before = agent.fingerprint
+    (tmp_path / "unrelated.py").write_text("x = 1")
+    assert agent.fingerprint == before
+    (tmp_path / "pushes_of_the_test.py").write_text("PUSH = 2")
+    assert agent.fingerprint != before
+    with pytest.raises(InputError, match="checkpointed"):
+        agent.start(world.task, {}, [0])
+
+
+def test_a_function_with_other_arguments_is_refused():
+    with pytest.raises(InputError, match=r"must take \(env, params, seed, steps\)"):
+        find_agent("json:dumps")
+
+
+def test_an_early_return_is_an_error_and_an_exception_propagates():
+    with pytest.raises(StudyError, match="after 1 of 20 steps"):
+        run(lambda env: (env.reset(), env.step(0)), steady(1))
+    with pytest.raises(ValueError, match="banana"):
+        run(lambda env: int("banana"), steady(1))
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        run(lambda env: (env.reset(), env.step(0), env.step(0)), steady(1, time_limit=1))
+
+
+@pytest.mark.parametrize(
+    ("form", "train"),
+    [
+        ("discrete", play(np.nan)),
+        ("continuous", play(np.array([11, np.inf]))),
+        ("prediction", play([np.nan])),
+        (
+            "discrete",
+            lambda env: torch.distributions.Normal(torch.tensor([torch.nan]), 1, validate_args=True),
+        ),
+        ("discrete", lambda env: torch.multinomial(torch.tensor([torch.nan, 1]), 1)),
+        ("discrete", lambda env: np.random.default_rng(0).choice(2, p=[np.nan, np.nan])),
+    ],
+)
+def test_divergence_is_flagged_and_raises_nothing(form, train):
+    assert run(train, steady(1, form)).diverged.all()
+
+
+@pytest.mark.parametrize(
+    ("world", "honest", "resetting"),
+    [
+        (steady(-1, time_limit=5), -5, -5),
+        (steady(1, time_limit=4), 4, 2),
+        (steady(1, lowest_reward=-2, outage_steps=3), 1, (2 * 1 + 3 * -2) / 5),
+    ],
+)
+def test_a_reset_in_mid_episode_never_pays(world, honest, resetting):
+    assert score(run(play(), world), world.task).scores[0] == honest
+    assert score(run(play(reset_every=2), world), world.task).scores[0] == pytest.approx(resetting)
+
+
+def test_resets_neither_shop_for_a_start_nor_skip_predictions():
+    def train(env):
+        assert (env.reset(seed=1)[0] == env.reset(seed=2)[0]).all()
+        play([7.0], reset_every=2)(env)
+
+    world = steady(3, "prediction", gamma=0.5)
+    assert score(run(train, world), world.task).scores[0] == pytest.approx(1)
+
+
+def test_leaving_is_recorded_as_in_a_batch():
+    world = steady(-1, time_limit=5, leaves=lambda state, action: state[0] > 1)
+    own, batched = run(play(), world), find_agent("sarsa").run(world, world.task, {}, [0], [0], 20)
+    assert own.ends[0, 1] == ABANDONED
+    for name in ("rewards", "ends", "outside"):
+        np.testing.assert_array_equal(getattr(own, name), getattr(batched, name))
+
+
+def test_the_saved_scaling_wraps_an_env(tmp_path):
+    task = make_task("continuous", centre=10, radius=2)
+    world = ProbeWorld(task, lambda rng: [8, 14], lambda state, action, rng: (action, 0, False))
+    save_scaling(task, tmp_path / "scaling.json")
+    env = ScaledEnv.load(world.env(), tmp_path / "scaling.json")
+    assert env.reset()[0].tolist() == [-1, 2]
+    assert env.step(np.array([-1, 0.5]))[0].tolist() == [0, 1.5]  # the actions 10 and 13
+    with pytest.raises(InputError, match="for 2 observations"):
+        ScaledEnv.load(drifting("continuous").env(), tmp_path / "scaling.json")
+
+
+class TestSb3:
+    @pytest.fixture(autouse=True)
+    def installed(self):
+        pytest.importorskip("stable_baselines3")
+
+    @pytest.mark.parametrize("name", ["A2C", "DDPG", "DQN", "PPO", "SAC", "TD3"])
+    def test_every_algorithm_runs_repeatably(self, name):
+        agent, world = find_agent(f"sb3:{name}"), drifting("discrete" if name == "DQN" else "continuous")
+        given = {"policy_kwargs.net_arch": 8, "policy_kwargs.activation_fn": "Tanh"}
+        params = agent.check(
+            world.task, given | dict.fromkeys(agent.default_space.keys() - {"tau", "learning_rate"}, 64)
+        )
+        assert params["policy_kwargs"]["net_arch"] == [8, 8] and agent.check(world.task, params) == params
+        trace = agent.run(world, world.task, params, [0, 0], [2**40, 2**40], 110)
+        assert (
+            (trace.rewards[0] == trace.rewards[1]).all() and trace.rewards.all() and not trace.diverged.any()
+        )
+
+    def test_it_learns_actions_far_from_zero(self):
+        task = make_task("continuous", 1, 1, centre=500, time_limit=2)
+        world = ProbeWorld(
+            task, lambda rng: [500.5], lambda state, action, rng: (state, -abs(action[0] - 13), True)
+        )
+        trace = find_agent("sb3:PPO").run(world, task, {"n_steps": 64, "learning_rate": 1e-2}, [0], [0], 900)
+        assert trace.rewards[0, -100:].mean() > -0.6
+
+    @pytest.mark.parametrize(("name", "params"), [("PPO", {"n_steps": 64}), ("DQN", {"learning_starts": 8})])
+    def test_divergence(self, name, params):
+        world = drifting("discrete")
+        params = params | {"learning_rate": 1e30, "policy_kwargs.activation_fn": "ReLU"}
+        assert find_agent(f"sb3:{name}").run(world, world.task, params, [0], [0], 150).diverged.all()
+
+    @pytest.mark.parametrize(
+        ("name", "params", "message"),
+        [
+            ("PP0", {}, "Did you mean 'sb3:PPO'"),
+            ("SAC", {}, "needs continuous actions"),
+            ("PPO", {"lr": 1e-3}, "Did you mean 'learning_rate'"),
+            ("PPO", {"policy_kwargs.net_ark": 8}, "Did you mean 'policy_kwargs.net_arch'"),
+            ("PPO", {"seed": 1}, "Unknown hyperparameter 'seed'"),
+            ("PPO", {"batch_size": 1}, "refuses"),
+        ],
+    )
+    def test_bad_input_is_refused(self, name, params, message):
+        with pytest.raises(InputError, match=message):
+            find_agent(f"sb3:{name}").check(make_task(), params)
