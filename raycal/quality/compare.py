@@ -15,7 +15,7 @@ from raycal.models.blocks import cut_blocks
 from raycal.models.kinds import MODELS, find_model, learn, unfitted
 from raycal.models.model import Model
 from raycal.quality import measures
-from raycal.quality.comparison import TRUTH, Comparison
+from raycal.quality.comparison import TRUTH, YARDSTICK, Comparison
 from raycal.quality.judge import Judge, Rows
 from raycal.quality.options import CompareOptions
 from raycal.quality.rollouts import short_errors, short_paths
@@ -134,4 +134,5 @@ def _summary(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
         },
         index=pd.Index(list(shares), name="model"),
     )
-    return summary.sort_values("histogram", kind="stable")
+    ranked = summary["histogram"].drop(YARDSTICK).sort_values(kind="stable").index
+    return summary.loc[[YARDSTICK, *ranked]].round({"fit_seconds": 2})

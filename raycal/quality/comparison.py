@@ -21,7 +21,7 @@ TRUTH, YARDSTICK = "truth", "yardstick"  # stand in the `model` column beside th
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
     about: dict[str, Any]  # JSON data
-    summary: pd.DataFrame  # a row per model, by histogram distance
+    summary: pd.DataFrame  # the yardstick, then a row per model, by histogram distance
     errors: pd.DataFrame  # model, step, rmse, laplacian_rmse
     histograms: pd.DataFrame  # model, column, low, high, share
     invalid: pd.DataFrame  # model, run, kind, share
@@ -35,8 +35,8 @@ class Comparison:
     def save(self, out: str | Path) -> None:
         """Write `comparison.json` with the summary, and each table as a CSV file."""
         check_folder(out)
-        rows = json.loads(self.summary.reset_index().to_json(orient="records"))
-        content = {"format": FORMAT, **self.about, "models": rows}
+        yardstick, *models = json.loads(self.summary.reset_index().to_json(orient="records"))
+        content = {"format": FORMAT, **self.about, "models": models, "yardstick": yardstick}
         write_text(Path(out, INDEX), json.dumps(content, indent=2, allow_nan=False) + "\n")
         for name in TABLES:
             table = getattr(self, name)

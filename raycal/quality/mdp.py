@@ -35,7 +35,7 @@ class Grid:
     def by_size(cls, low: ArrayLike, high: ArrayLike, size: ArrayLike) -> Grid:
         """Bins of a given width, from the lower bound until the upper one is covered."""
         if not (np.asarray(size) > 0).all():
-            raise InputError(f"A bin's size must be positive, not {size}.")
+            raise InputError(f"A bin's size must be positive, not {size!r}.")
         columns = _per_column(low, high, size)
         return cls([a + step * np.arange(max(1, ceil((b - a) / step - 1e-9)) + 1) for a, b, step in columns])
 
@@ -51,7 +51,7 @@ def _per_column(*values: ArrayLike) -> list[tuple]:
     try:
         return list(zip(*np.broadcast_arrays(*map(np.atleast_1d, values)), strict=True))
     except ValueError:
-        raise InputError(f"Give one value, or one for each column, not {values[-1]}.") from None
+        raise InputError(f"Give one value, or one for each column, not {values[-1]!r}.") from None
 
 
 @dataclass(frozen=True, eq=False)

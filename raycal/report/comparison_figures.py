@@ -16,7 +16,8 @@ POINTS = 300  # across a strip; more would only make the page heavy
 def _strips(colours: Colours) -> tuple[Figure, dict[str, Axes]]:
     """A low plot for each model, one above the other, on the same scales."""
     height = 0.62 * len(colours) + 0.45
-    figure = Figure((WIDTH, height), layout="none")
+    figure = Figure((WIDTH, height))
+    figure.set_layout_engine("none")  # fixed margins take a fraction of the time
     margins = {"left": 0.14, "right": 0.97, "bottom": 0.4 / height, "top": 1 - 0.2 / height, "hspace": 0.5}
     column = figure.subplots(len(colours), sharex=True, sharey=True, squeeze=False, gridspec_kw=margins)[:, 0]
     for axes, (model, colour) in zip(column, colours.items(), strict=True):

@@ -127,7 +127,7 @@ def test_dtw_refuses_what_it_cannot_align():
 
 def test_dtw_of_30000_steps_stays_within_a_gigabyte():
     script = (
-        "import numpy, tracemalloc; from raycal.warping import dtw_distance; import dtw; tracemalloc.start(); "
+        "import dtw, numpy, tracemalloc; from raycal.warping import dtw_distance; tracemalloc.start(); "
         "x = numpy.arange(30_000.0); dtw_distance(x, x); print(tracemalloc.get_traced_memory()[1])"
     )
     peak = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.split()[-1]
