@@ -52,7 +52,9 @@ class Job:
     def runs(self, scores: Iterable[Any], details: Sequence[dict[str, Any]] | None = None) -> list[Run]:
         """The objective's answer, from a score (and details) for each cell in order."""
         rows = zip(self.cells, scores, details or [{} for _ in self.cells], strict=True)
-        return [Run(self.candidate, self.params, self.stage, *cell, *rest) for cell, *rest in rows]
+        return [
+            Run(self.candidate, self.params, self.stage, *cell, score, more) for cell, score, more in rows
+        ]
 
     def split(self) -> list["Job"]:
         """A job for each run."""

@@ -92,8 +92,9 @@ class Checkpoints:
         if not (bucket or shared) and sum(node["Alive"] for node in ray.nodes()) > 1:
             raise SetupError("PBT on several nodes needs a folder or bucket that all of them can reach.")
         self.uri = str(storage) if bucket else str(Path(storage).resolve())
-        local = pyarrow.fs.LocalFileSystem(), self.uri
-        self.files, self.root = pyarrow.fs.FileSystem.from_uri(self.uri) if bucket else local
+        self.files, self.root = pyarrow.fs.LocalFileSystem(), self.uri
+        if bucket:
+            self.files, self.root = pyarrow.fs.FileSystem.from_uri(self.uri)
 
     def save(self, learner: Member, interval: int, member: int) -> None:
         path = self._path(interval, member)

@@ -9,7 +9,7 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -134,7 +134,7 @@ class Session(tune.Callback):
         except (Exception, KeyboardInterrupt) as error:
             self.failure = self.failure or error
 
-    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Any, **info: Any) -> None:
         label = trial.config["label"]
         self._running[trial] = time.monotonic(), label
         # An actor keeps its first name, so the dashboard finds a candidate by the name of this empty task.
@@ -148,7 +148,7 @@ class Session(tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._running.pop(trial, None)
 
-    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Any, **info: Any) -> None:
         for folder in (trial.storage.trial_driver_staging_path, trial.storage.trial_working_directory):
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -173,7 +173,10 @@ class Session(tune.Callback):
             storage = self._controller._storage
             storage.syncer.wait()
             storage.storage_filesystem.delete_dir(storage.experiment_fs_path)
-            shutil.rmtree(Path(storage.experiment_driver_staging_path).parent, ignore_errors=True)
+            staging = Path(storage.experiment_driver_staging_path).parent
+            shutil.rmtree(staging, ignore_errors=True)
+            with suppress(OSError):  # another search that began in the same second may still use it
+                staging.parent.rmdir()
 
     @contextmanager
     def _deferred_interrupt(self) -> Iterator[None]:

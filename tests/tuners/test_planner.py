@@ -166,10 +166,12 @@ def test_optuna_beats_random_search_at_equal_cost():
 @pytest.mark.parametrize(("sampler", "trials"), [("tpe", 40), ("gp", 20)])
 def test_optuna_learns_that_divergence_is_bad(sampler, trials):
     def cliff(job):
-        return job.runs([None] * len(job.cells)) if job.params["x"] > 2 else hill(job, spread=0.1)
+        return job.runs([None] * len(job.cells)) if job.params["x"] > 4 else hill(job, spread=0.1)
 
-    outcome, _ = finish(LINE, Plan(search="optuna", sampler=sampler, trials=trials, runs=1), cliff)
-    assert fmean(s.diverged > 0 for s in outcome.candidates if s.candidate >= 8) <= 0.5  # 2/3 at random
+    outcome, _ = finish(
+        {"x": "uniform(0,12)"}, Plan(search="optuna", sampler=sampler, trials=trials, runs=1), cliff
+    )
+    assert fmean(s.diverged > 0 for s in outcome.candidates if s.candidate >= 8) <= 0.4  # 2/3 at random
 
 
 def test_the_study_opens_in_optuna(tmp_path, monkeypatch):
