@@ -1,0 +1,41 @@
+"""Numbers and hyperparameters as a person reads them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+
+
+def interval(row: Mapping[str, Any]) -> str:
+    return "n/a" if row["low"] is None else f"{number(row['low'])} to {number(row['high'])}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:g}"
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def settings_text(params: Mapping[str, Any]) -> str:
+    return (
+        ", ".join(f"{name}={value_text(value)}" for name, value in params.items()) or "the agent's defaults"
+    )
+
+
+def varied(candidates: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The hyperparameters in which the candidates differ; all of them, if they do not."""
+    first = candidates[0]["params"]
+    return [name for name in first if any(row["params"][name] != first[name] for row in candidates)] or list(
+        first
+    )

@@ -1,0 +1,129 @@
+"""A study's `out` folder: one study at a time, and never two different ones."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from raycal.errors import InputError
+from raycal.files import write_text
+from raycal.logs.log import Log
+from raycal.study.journal import Journal
+
+FORMAT = 1
+MANIFEST = "study.json"
+JOURNAL = "journal.jsonl"
+RESULTS = ("result.json", "best.yaml", "runs.csv", "report.html", "optuna.db")
+OWN_NAMES = (
+    *RESULTS,
+    JOURNAL,
+    "study.yaml",
+    "scaling.json",
+    "log.parquet",
+    "pretrained.npz",
+    "models",
+    "checkpoints",
+)
+
+
+@contextmanager
+def claim(folder: Path, identity: dict[str, Any]) -> Iterator[Journal]:
+    """Hold the folder for the study of this identity, and give its journal."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock")
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another study is running in {folder}. Wait for it, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None
+    try:
+        journal = Journal(folder / JOURNAL)
+        stored = read_manifest(folder) if (folder / MANIFEST).exists() else None
+        if stored is None:
+            _require_unused(folder)
+        if stored and journal.runs:
+            _require_same(folder, stored["identity"], identity)
+            update_manifest(folder, identity=stored["identity"] | identity)
+        else:  # with no runs, there is nothing to mix up
+            write_json(folder / MANIFEST, {"format": FORMAT, "identity": identity})
+        yield journal
+    finally:
+        lock.release()
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    return read_json(folder / MANIFEST)
+
+
+def update_manifest(folder: Path, **parts: Any) -> None:
+    write_json(folder / MANIFEST, read_manifest(folder) | parts)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """One of the study's versioned files."""
+    try:
+        data = json.loads(path.read_bytes())
+        version = data["format"]
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Is this a study's --out folder?") from None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{path} was not written by raycal, or it is damaged. Choose another --out."
+        ) from None
+    if version != FORMAT:
+        raise InputError(
+            f"{path} has study format {version}, and this raycal reads {FORMAT}. Upgrade raycal."
+        )
+    return data
+
+
+def write_json(path: Path, data: dict[str, Any]) -> None:
+    write_text(path, json.dumps(data, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def fingerprint(value: Any) -> str:
+    """A short digest of JSON data."""
+    return blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=8).hexdigest()
+
+
+def log_fingerprint(log: Log) -> str:
+    """A digest of what the log holds, wherever its files lie and however they were saved."""
+    arrays, data = log.pack()
+    digest = blake2b(digest_size=8)
+    for name in sorted(arrays):
+        digest.update(np.ascontiguousarray(arrays[name]).data)
+    digest.update(
+        fingerprint({k: v for k, v in data.items() if k not in ("reading", "preparation")}).encode()
+    )
+    return f"{log.transitions} transitions, digest {digest.hexdigest()}"
+
+
+def _require_unused(folder: Path) -> None:
+    if taken := [name for name in OWN_NAMES if (folder / name).exists()]:
+        raise InputError(
+            f"{folder} holds no study, and its {taken[0]} would be overwritten. Choose another --out."
+        )
+
+
+def _require_same(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
+    now = json.loads(json.dumps(now))
+    changes = [
+        f"{name} was {before[name]!r} and is now {now[name]!r}"
+        for name in now
+        if before.get(name, now[name]) != now[name]
+    ]
+    if changes:
+        raise InputError(
+            f"{folder} holds a different study: {'; '.join(changes)}. "
+            "Choose another --out, or give the earlier settings to resume it."
+        )

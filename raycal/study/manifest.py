@@ -1,0 +1,131 @@
+"""What a study records of itself at the start: enough to recognise it, repeat it, and report on it."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from raycal.agents.scoring import higher_is_better
+from raycal.models.model import Model
+from raycal.study.file import anchored
+from raycal.study.folder import log_fingerprint
+from raycal.study.setup import Setup, frozen_params
+from raycal.study.stages import Course
+from tuners.plan import RULES, Plan
+from tuners.space import parse_space, space_to_data
+
+# Changing these only adds runs, or changes where and how they are made.
+FREE_TO_CHANGE = {
+    *("runs", "trials", "time_budget", "online_runs", "online_candidates", "online_start", "online_end"),
+    *("out", "cpus", "address", "trial_timeout", "dashboard", "quiet", "checkpoints", "deployment"),
+}
+
+
+def resolved_settings(setup: Setup) -> dict[str, Any]:
+    """The study file that repeats this study, less any object that was given in Python."""
+    study = setup.study
+    objects = {name for name in ("log", "online", "reconcile") if not _is_text(getattr(study, name))}
+    given = study.model_dump(mode="json", exclude_defaults=True, exclude=objects | {"params", "quiet", "out"})
+    resolved = {
+        "agent": study.agent or setup.agent.name,
+        "params": space_to_data(setup.space),
+        "steps": setup.steps,
+        "score": setup.scoring.metric_for(setup.task),
+        "search": study.search or setup.plan.search,
+        **study.model_dump(include={"model", "bootstraps", "runs", "reconcile", "seed"} - objects),
+    }
+    if setup.task.form == "prediction":
+        resolved |= {"predict": setup.log.target, "gamma": setup.task.gamma}
+    return anchored(given | resolved, Path.cwd())
+
+
+def identity(setup: Setup) -> dict[str, Any]:
+    """What must be the same for two attempts' runs to be mixed."""
+    study, resolved = setup.study, resolved_settings(setup)
+    same = study.model_dump(mode="json", exclude=FREE_TO_CHANGE | {"log", "online", "reconcile", "params"})
+    same |= {name: value for name, value in resolved.items() if name in same or name == "params"}
+    same |= {"agent": setup.agent.fingerprint, "log": log_fingerprint(setup.log)}
+    same["reconcile"] = _name(study.reconcile)
+    if study.search == "pbt":  # the population and its runs decide each clone, so they cannot grow
+        same |= {"trials": setup.plan.trials, "runs in a member": min(setup.plan.round_size, setup.plan.runs)}
+    if study.starts != "random":
+        same["start states"] = log_fingerprint(setup.models[0].log.select(setup.models[0].start_mask))
+    if setup.online is not None:
+        same["online"] = (
+            log_fingerprint(setup.online.log) if isinstance(setup.online, Model) else _name(study.online)
+        )
+    return same
+
+
+def describe(setup: Setup, out: Path) -> dict[str, Any]:
+    """The parts of result.json that are known before any run."""
+    study, task, log = setup.study, setup.task, setup.log
+    metric, label, higher = setup.scoring.metric_for(task), setup.scoring.label(task), higher_is_better(task)
+    if task.form == "prediction":
+        label += f" of the discounted sum of {log.target}"
+    if study.score_last < 1:
+        label += f", in the last {study.score_last:.0%} of each run"
+    return {
+        "metric": {
+            "name": "score" if higher else metric.upper(),
+            "meaning": f"{label}; {'higher' if higher else 'lower'} is better",
+            "higher_is_better": higher,
+        },
+        "conditions": {
+            "agent": setup.agent.name,
+            "task": task.form,
+            "steps": setup.steps,
+            "period_s": log.period,
+            "time_limit": task.time_limit,
+            "gamma": task.gamma if task.form == "prediction" else None,
+            "observations": list(log.columns),
+            "scaling": "scaling.json" if setup.agent.scaled else None,
+            "weights": "pretrained.npz" if study.pretrain else None,
+        },
+        "search": study.search or setup.plan.search,
+        "space": space_to_data(setup.space),
+        "reconcile": _name(study.reconcile),
+        "online_where": None
+        if study.online is None
+        else "the later log"
+        if task.form == "prediction"
+        else _name(study.online),
+        "command": shlex.join(["raycal", "tune", str(out / "study.yaml"), "--out", str(out)]),
+    }
+
+
+def course_of(setup: Setup, plan: Plan) -> Course:
+    study = setup.study
+    return Course(
+        setup.space,
+        plan,
+        study.intervals if study.search == "pbt" else None,
+        frozen_params(setup.agent, setup.space),
+        0 if setup.online is None else study.online_runs,
+        study.online_candidates,
+    )
+
+
+def course_to_data(course: Course) -> dict[str, Any]:
+    plan = asdict(replace(course.plan, rule=_name(course.plan.rule)))
+    return vars(course) | {"space": space_to_data(course.space), "plan": plan}
+
+
+def course_from_data(data: dict[str, Any]) -> Course:
+    """A user's own rule is not stored, and reading a study never runs code: the default stands in for it."""
+    rule = data["plan"]["rule"]
+    plan = Plan(**data["plan"] | {"rule": rule if rule in RULES else RULES[0]})
+    return Course(**data | {"space": parse_space(data["space"]), "plan": plan})
+
+
+def _is_text(value: Any) -> bool:
+    return all(isinstance(item, str) for item in (value if isinstance(value, list) else [value]))
+
+
+def _name(source: Any) -> str:
+    """A name for an environment or a rule that is the same in every process and working folder."""
+    if not isinstance(source, str):
+        return getattr(source, "__name__", type(source).__name__)
+    return Path(source).name if ".py:" in source else source

@@ -1,0 +1,119 @@
+"""One study from its settings to its result."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from raycal.errors import InputError, StudyError
+from raycal.report.terminal import Terminal
+from raycal.study import manifest
+from raycal.study.conclusion import conclude
+from raycal.study.fitting import fit_model, pretrained_weights
+from raycal.study.folder import claim, fingerprint, update_manifest
+from raycal.study.journal import Journal
+from raycal.study.outputs import keep_inputs, write_results
+from raycal.study.pool import Pool
+from raycal.study.result import Result
+from raycal.study.setup import Setup, plan_for, set_up
+from raycal.study.stages import Course, Findings, follow
+from raycal.study.study import Study
+from tuners.errors import SetupError, TrialError
+from tuners.plan import Execution
+from tuners.sources import count_candidates
+
+
+def run_study(study: Study) -> Result:
+    deadline = None if study.time_budget is None else time.monotonic() + study.time_budget
+    terminal = Terminal(study.quiet)
+    with _plain_errors():
+        setup = set_up(study)
+        identity = manifest.identity(setup)
+        out = (study.out or Path("runs", f"study-{fingerprint(identity)[:8]}")).expanduser()
+        with claim(out, identity) as journal:
+            _announce(setup, journal, terminal)
+            keep_inputs(setup, out)
+            resuming = bool(journal.runs)
+            models = [fit_model(model, study, out, terminal, resuming) for model in setup.models]
+            course = manifest.course_of(setup, plan_for(setup.plan, models))
+            about = manifest.describe(setup, out) | {
+                "models": [{"kind": m.kind, "copies": m.copies} for m in models]
+            }
+            update_manifest(out, about=about, course=manifest.course_to_data(course))
+            weights = pretrained_weights(setup, out, terminal, resuming)
+            shared = {"models": Pool(models), "online": setup.online, "weights": weights}
+            findings = _run_on_ray(setup, course, shared, journal, terminal, deadline)
+            if findings.outcome.best is None:
+                raise StudyError(
+                    f"Every one of the {len(findings.outcome.candidates)} candidates diverged, so there is no pick. "
+                    "Search lower step sizes."
+                )
+            result = conclude(about, course, findings)
+            write_results(out, result, course, findings, setup.agent.deployable(result["best_params"]))
+    terminal.summary(result)
+    terminal.say(f"Results are in {out}")
+    return Result(out, result)
+
+
+def _announce(setup: Setup, journal: Journal, terminal: Terminal) -> None:
+    log, plan, study = setup.log, setup.plan, setup.study
+    terminal.say(
+        f"Log: {log.transitions:,} transitions in {log.episodes:,} episodes, {len(log.columns)} observations"
+    )
+    terminal.say(
+        f"Study: {setup.agent.name}, {study.search or plan.search} search over {count_candidates(setup.space, plan)} "
+        f"candidates, up to {plan.runs * plan.copies} runs of {setup.steps:,} steps each"
+    )
+    if journal.runs:
+        terminal.say(f"Resuming: {len(journal.runs):,} runs are done already")
+
+
+def _run_on_ray(
+    setup: Setup,
+    course: Course,
+    shared: dict[str, Any],
+    journal: Journal,
+    terminal: Terminal,
+    deadline: float | None,
+) -> Findings:
+    from raycal.study.cluster import connect
+    from raycal.study.runner import Runner
+    from raycal.study.store import share
+    from raycal.study.trial import Trial
+
+    study, out = setup.study, journal.path.parent
+    name = out.resolve().name
+    with connect(study.address, study.cpus, study.dashboard) as cluster, share(name, shared) as store:
+        if cluster.dashboard:
+            token = f" (its token is in {cluster.token_file})" if cluster.token_file else ""
+            terminal.say(f"Ray dashboard: {cluster.dashboard}{token}")
+        trial = Trial(
+            store, setup.agent, setup.task, setup.scoring, setup.steps, study.intervals, study.device
+        )
+        gpus = 1 if study.device == "cuda" else 0
+        execution = Execution(name, gpus=gpus, workers=study.cpus, trial_timeout=study.trial_timeout)
+        storage = (
+            f"{study.checkpoints}/{name}-{fingerprint(manifest.identity(setup))}"
+            if study.checkpoints
+            else out / "checkpoints"
+        )
+        return follow(
+            course, Runner(trial, journal, execution, terminal, deadline, storage, bool(study.checkpoints))
+        )
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        raise InputError(str(error)) from None
+    except TrialError as error:
+        raise StudyError(str(error)) from None
+    except OSError as error:
+        raise StudyError(
+            f"{error}. Finished trials are kept: fix this, and run the same command again."
+        ) from error
