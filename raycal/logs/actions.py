@@ -16,14 +16,16 @@ FEW_VALUES = 16
 MOST_CHOICES = 1024
 
 
-def read_coded(table: Table, name: str, values: pa.Array, labels: dict[str, list[str]]) -> np.ndarray:
+def read_coded(
+    table: Table, name: str, values: pa.Array, labels: dict[str, list[str]], is_mode: bool = False
+) -> np.ndarray:
     """A column as numbers. Words such as `left` and `right` are numbered, and entered in `labels`."""
     readings = table.readings(name, values)
     if name not in labels:
         if not cells.is_text(values):
             return readings
         words = set(cells.to_labels(values.filter(np.isnan(readings)))[1]) - set(table.options.missing)
-        words = {word for word in words if word.lower() not in cells.NO_READING[3:] or word.lower() == "none"}
+        words = {word for word in words if word.lower() not in cells.NO_READING or word.lower() == "none"}
         numbers = len(np.unique(readings[~np.isnan(readings)]))
         if not words or numbers > 2 or len(words) > MOST_CHOICES:
             return readings
@@ -31,7 +33,10 @@ def read_coded(table: Table, name: str, values: pa.Array, labels: dict[str, list
         labels[name] = sorted(words, key=natural)
     codes, found = cells.to_labels(values)
     index = {label: position for position, label in enumerate(labels[name])}
-    return np.array([*(index.get(label, np.nan) for label in found), np.nan], np.float32)[codes]
+    # A mode that the training log never showed is none of the known ones.
+    new = -1 if is_mode else np.nan
+    numbered = [index.get(label, np.nan if label.lower() in cells.NO_READING else new) for label in found]
+    return np.array([*numbered, np.nan], np.float32)[codes]
 
 
 def levels(values: np.ndarray) -> np.ndarray | None:

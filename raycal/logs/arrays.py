@@ -21,6 +21,7 @@ _EXTRAS = re.compile(r"(infos?|metadata)(/|$)")
 def read_npz(file: File, _options: LogOptions) -> Iterator[Piece]:
     arrays = {}
     with np.lib.npyio.NpzFile(file.seekable(), allow_pickle=False) as archive:
+        assert archive.zip is not None
         check_size(sum(member.file_size for member in archive.zip.infolist()) / 8)
         for name in archive:
             try:

@@ -27,15 +27,15 @@ NO_READING = [
     "no data",
 ]
 WIDEST_VECTOR = 4096
-_SPACES = "'’ \xa0\u202f"  # noqa: RUF001
-_MINUS = "\u2212"
-_EXPONENT = r"([eE][-+]?\d+)?"
+_SPACES = "'\u2019 \xa0\u202f"
+_MINUS = "-\u2212"
 # A number with each decimal mark; the other mark may group thousands.
-NUMBER = {
-    mark: rf"^[-+{_MINUS}]?(([1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
-    rf"{_EXPONENT}( ?%)?$"
+_UNSIGNED = {
+    mark: rf"(([1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
     for mark, other in (".,", ",.")
 }
+# Spreadsheets also write a negative number as (12.5) or 12.5-.
+NUMBER = {mark: rf"^([{_MINUS}+]?{n}( ?%)?|\({n}\)|{n}-)$" for mark, n in _UNSIGNED.items()}
 _NUMBER = {mark: re.compile(pattern, re.ASCII) for mark, pattern in NUMBER.items()}
 _WRAPPER = r"^(np\.)?(array|tensor)\(|np\.[a-z]+\d*\(|,?\s*dtype=[\w.]+|[\[\](){}]"
 
@@ -66,7 +66,7 @@ def to_numbers(values: pa.Array, name: str, mark: str | None) -> np.ndarray:
         return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
     coded = pc.dictionary_encode(values.fill_null(""))
-    cells = pc.utf8_trim_whitespace(coded.dictionary)
+    cells = _tidy(coded.dictionary)
     fits = {mark: pc.match_substring_regex(cells, pattern) for mark, pattern in NUMBER.items()}
     lead = fits["."].true_count - fits[","].true_count
     mark = ("." if lead > 0 else ",") if lead else mark
@@ -78,18 +78,31 @@ def to_numbers(values: pa.Array, name: str, mark: str | None) -> np.ndarray:
                 "between thousands. Say which with --decimal comma or --decimal point."
             )
         mark = "."
-    digits = pc.replace_substring(pc.if_else(fits[mark], cells, "nan"), _MINUS, "-")
-    digits = pc.replace_substring_regex(digits, f"[{',' if mark == '.' else '.'}{_SPACES}%]", "")
-    numbers = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy().copy()
+    has_comma = pc.invert(fits["."]) if mark == "." else fits[","]
+    digits = pc.if_else(pc.or_(*fits.values()), cells, "nan")
+    with_point = pc.replace_substring(pc.replace_substring(digits, ".", ""), ",", ".")
+    digits = pc.if_else(has_comma, with_point, digits)
+    digits = pc.replace_substring_regex(digits, rf"^[({_MINUS[::-1]}]|[,%){_SPACES}]|-$", "")
+    negative = pc.match_substring_regex(cells, rf"^[{_MINUS}(]|-$").to_numpy(zero_copy_only=False)
+    numbers = digits.cast(pa.float64()).to_numpy() * np.where(negative, -1, 1)
     words = pc.utf8_lower(cells)
     for number, spellings in enumerate((FALSE, TRUE)):
         numbers[pc.is_in(words, pa.array(spellings)).to_numpy(zero_copy_only=False)] = number
     return numbers[coded.indices.to_numpy()]
 
 
+def _tidy(text: pa.Array) -> pa.Array:
+    """Without padding, no-break spaces and full-width digits."""
+    if pc.string_is_ascii(text).false_count:
+        text = pc.replace_substring_regex(text, "[\xa0\u202f]", " ")
+        wide = pc.match_substring_regex(text, "[\uff10-\uff19]")
+        text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
+    return pc.utf8_trim(pc.utf8_trim_whitespace(text), "\0")
+
+
 def to_labels(values: pa.Array) -> tuple[np.ndarray, list[str]]:
     """A column as each row's index among its labels, in order of first use; -1 where it is empty."""
-    coded = pc.dictionary_encode(pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null(""))
+    coded = pc.dictionary_encode(_tidy(values.cast(pa.string())).fill_null(""))
     labels = coded.dictionary.to_pylist()
     real = np.array([label.lower() not in ("", "nan", "null") for label in labels], bool)
     index = np.where(real, np.cumsum(real) - 1, -1)
@@ -121,8 +134,8 @@ def spread(name: str, values: pa.Array) -> dict[str, pa.Array]:
 
 
 def _looks_like_vectors(values: pa.Array) -> bool:
-    sample = [cell.strip() for cell in values[:50].to_pylist() if cell]
-    vector = re.compile(r"(np\.|array|tensor|[\[({]|\s|float\d+)*[\[({]\s*[-+.]?\d")
+    sample = [cell.strip() for cell in values[:50].to_pylist() if cell and not is_number(cell.strip())]
+    vector = re.compile(r"(np\.|array|tensor|[\[({]|\s|float\d+)*[\[({]\s*[-+.\u2212]?\d")
     return 2 * sum(bool(vector.match(cell)) for cell in sample) > len(sample)
 
 

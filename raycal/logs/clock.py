@@ -53,6 +53,7 @@ class Clock:
                     f"The validation log has no rows after the training log ends, at {dates.iso(after)}. "
                     f"{span} Give a later log, or end the training log earlier with --end."
                 )
+        table.rows = int(wanted.sum())
         return np.flatnonzero(wanted)
 
     def _bound(self, option: str, text: str) -> tuple[float, bool, bool]:
@@ -79,7 +80,14 @@ def find_clock(table: Table, order: str | None) -> Clock | None:
     if "time" in options.role:
         days = days if "date" in options.role else times[:1] if len(times) == 2 else days
         times = times[-1:]
-    others = [] if given else [name for name in columns if name not in options.drop]
+    counted = any(
+        name != "T" and _rises(table.numbers(name)[:1000])
+        for name in times
+        if not _holds_dates(table, name, True)
+    )
+    # Beside a running count of seconds, a date only says on which day the log was made.
+    days = [name for name in days if not counted or _holds_clock(table, name)]
+    others = [] if given or counted else [name for name in columns if name not in options.drop]
     candidates = dict.fromkeys([*times, *days, *others])
     dated = next((name for name in candidates if _holds_dates(table, name, name in times + days)), None)
     if dated is not None:
@@ -97,9 +105,10 @@ def find_clock(table: Table, order: str | None) -> Clock | None:
     for name in [*times, *days]:
         stamps = _read_undated(table, name)
         # `T` is more often a temperature than a time.
-        rising = np.mean(np.diff(stamps.local) >= 0) > 0.8 if table.rows > 1 else False
+        rising = _rises(stamps.local)
         if given or (
-            np.isfinite(stamps.local).any() and (rising or plain(name).split("_")[0] not in ("t", "ts"))
+            np.isfinite(stamps.local).any()
+            and (rising or plain(name).split("_")[0] not in ("t", "ts", "temps"))
         ):
             return Clock([name], stamps)
         if plain(name) in ("time", "timestamp", "date", "datetime"):
@@ -113,6 +122,15 @@ def find_clock(table: Table, order: str | None) -> Clock | None:
                 f"--{option} needs a time column, and none was found. Name it: --role time=COLUMN."
             )
     return None
+
+
+def _rises(numbers: np.ndarray) -> bool:
+    """Whether numbers run on by even steps, as a timer does and a temperature does not."""
+    steps = np.diff(numbers)
+    rises = steps[steps > 0]
+    if not len(rises) or len(rises) < 0.7 * len(steps):
+        return False
+    return bool(np.mean(np.abs(rises - np.median(rises)) < np.median(rises) / 5) > 0.7)
 
 
 def _as_text(values: pa.Array) -> pa.Array:
@@ -176,7 +194,7 @@ def _read_undated(table: Table, name: str) -> Stamps:
             return Stamps(numbers / per_second, True, np.zeros(len(numbers)))
     unit = SECONDS.get(plain(name).split("_")[-1])
     if unit is None and known.min() > 30_000 and known.max() < 60_000:
-        step = np.median(np.abs(np.diff(known))) if len(known) > 1 else 0
+        step = np.median(np.diff(np.unique(known))) if np.ptp(known) else 0
         # A spreadsheet counts days, which gives steps of whole seconds that no decimal spells.
         if plain(name).startswith("dat") or (0 < step < 0.05 and abs(step * 1e3 - round(step * 1e3)) > 1e-3):
             return Stamps(np.round((numbers - _EXCEL_1970) * DAY, 2), True)

@@ -21,17 +21,18 @@ from raycal.logs.table import COMMENT, Piece, check_size
 
 BLOCK = 1 << 24  # characters
 HEAD_LINES = 1000
+ENCODINGS = ["utf_16", "utf_8", "cp1252", "latin_1"]  # the first that fits is meant
 _GARBAGE = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 
 
 def open_text(file: File, options: LogOptions) -> IO[str]:
     with file.open() as stream:
-        head = stream.read(4096)
-    # The sample must not end within a character.
-    whole = head[: (head.rfind(b"\n") + 1) // 2 * 2 or None]
-    usual = ["utf_8", "utf_16", "cp1252", "latin_1"]
-    guess = charset_normalizer.from_bytes(whole, cp_isolation=usual, threshold=100).best()
-    encoding = options.encoding or (guess.encoding if guess else "utf_8")
+        head = b"".join(stream.readlines(4096))
+    # Whole lines and an even length, so that the sample does not end within a character.
+    sample = head[: len(head) // 2 * 2] if head.endswith(b"\n") else head
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, threshold=100)
+    fitting = [name for match in matches for name in match.could_be_from_charset]
+    encoding = options.encoding or min(fitting, key=ENCODINGS.index, default="utf_8")
     try:
         return io.TextIOWrapper(file.open(), encoding, errors="replace")
     except LookupError:
@@ -80,7 +81,9 @@ class _Parser:
         for position, (name, column) in enumerate(zip(layout.names, zip(*layout.sample), strict=False)):  # noqa: B905
             words = {cell for cell in column if not cells.is_number(cell)}
             # Words that may be a mode's labels keep a column as text until all of it is seen.
-            if not is_exact(name, options) and len(words) < len(set(column)) and all(map(_is_fault, words)):
+            plain = len(words) < len(set(column)) and all(map(_is_fault, words))
+            # So do many empty cells, which mean "unchanged" and must not be confused with a bad reading.
+            if plain and 3 * column.count("") < len(column) and not is_exact(name, options):
                 self.numeric.add(position)
                 self.words |= words
 
@@ -131,7 +134,9 @@ class _Parser:
                 skipped.append((line + offset, COMMENT))
             elif len(row) < width or any(row[width:]):
                 skipped.append((line + offset, f"{len(row)} cells where the header has {width}"))
-            elif _GARBAGE.search("".join(row)):
+            elif len(row) < self.width and not row[-1]:
+                skipped.append((line + offset, "fewer cells than the other lines"))
+            elif _GARBAGE.search("".join(cell.rstrip("\0") for cell in row)):
                 skipped.append((line + offset, "bytes that are not text"))
             else:
                 rows.append(row)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -66,7 +66,7 @@ def _rechain(states: np.ndarray, next_states: np.ndarray, ends: np.ndarray) -> n
     for row in reversed(range(len(states))):
         waiting.setdefault(states[row].tobytes(), []).append(row)
     successor = np.full(len(states), -1)
-    for row in np.flatnonzero(~ends):
+    for row in np.flatnonzero(~ends).tolist():
         if rows := waiting.get(next_states[row].tobytes()):
             successor[row] = rows.pop()
     heads = np.setdiff1d(np.arange(len(states)), successor)
@@ -91,71 +91,83 @@ class Episodes:
 
 
 def find_episodes(steps: Steps, period: float | None, stated_limit: int | None) -> Episodes:
-    stops = steps.flagged("done", "terminated")
-    marked, cut = _marked_ends(steps), _cuts(steps, period)
-    if steps.next_states is None:
-        # A flag that is followed by its episode's last row has that row for its final state.
-        bounded = steps.last is not None or steps.episode is not None or steps.first is not None
-        flags = stops | steps.flagged("truncated")
-        early = flags & ~marked & np.append(marked[1:] | (np.arange(1, len(steps)) == len(steps) - 1), False)
-        early = (early & bounded) | (flags & ~marked & np.append(_is_blank(steps)[1:], False))
-        marked |= (flags & ~early) | np.append(False, early[:-1])
-    else:
-        early = np.zeros(len(steps), bool)
-        marked |= stops | steps.flagged("truncated")
-    ends = marked | cut
-    ends[-1] = True
-    last = np.flatnonzero(ends)
+    marked, early = _ends(steps)
+    last = np.flatnonzero(marked | _cuts(steps, period) | (np.arange(len(steps)) == len(steps) - 1))
     begin = np.append(0, last[:-1] + 1)
     has_final = (early[last - 1] & (last > begin)) | (_is_blank(steps)[last] & (steps.next_states is None))
     final = np.maximum(last - has_final, begin)
-    lengths = last + 1 - begin - has_final
+    reached = lengths = last + 1 - begin - has_final
 
-    reached = lengths
     resets = np.append(True, marked[last[:-1]])
-    if steps.step is not None and np.sum(steps.step == np.nanmin(steps.step)) > 1:
-        counted = np.nan_to_num(steps.step - np.nanmin(steps.step))
+    counts = steps.step is not None and np.sum(steps.step == np.nanmin(steps.step)) > 1
+    if counts and steps.step is not None:
+        counted = np.nan_to_num(steps.step - np.nanmin(steps.step)).clip(0, 1e15)
+        counted //= max(1, np.median(np.diff(np.unique(counted))) if counted.any() else 1)
         reached, resets = np.maximum(lengths, counted[final] + 1).astype(int), counted[begin] == 0
-    longest = int(reached.max())
-    limit = stated_limit or longest
-    common = stated_limit is not None or np.sum(reached == longest) > 1 or longest % 50 == 0
-    at_limit = (reached == limit) & common
+    limit = stated_limit or int(reached.max())
+    # One longest episode alone shows a limit only by a round length.
+    at_limit = (reached == limit) & bool(stated_limit or np.sum(reached == limit) > 1 or limit % 50 == 0)
     if steps.first is not None:
         resets = steps.first[begin]
-    elif steps.step is None and steps.episode is None:
+    elif not counts and steps.episode is None and steps.truncated is None:
         # Without a flag for it, a break in the chain is how a time limit, or any end, shows.
-        resets[1:] |= at_limit[:-1] | (not marked[:-1].any())
-    if not resets.any():
-        resets = np.ones(len(last), bool)
+        resets[1:] |= at_limit[:-1] | (steps.next_states is not None and not marked[:-1].any())
+
+    def ended(name: str) -> np.ndarray:
+        return steps.flagged(name)[final] | steps.flagged(name)[last]
 
     note = None
     if steps.terminated is not None:
-        terminated = steps.terminated[final]
+        terminated = ended("terminated")
     elif steps.done is not None and (steps.truncated is not None or steps.last is not None):
-        terminated = steps.done[final] & ~steps.flagged("truncated")[final]
-        terminated |= steps.done[final] & ~at_limit
+        terminated = ended("done") & ~ended("truncated")
     elif steps.done is not None:
-        terminated = steps.done[final] & ~at_limit
-        if np.any(steps.done[final] & at_limit):
+        terminated = ended("done") & ~at_limit
+        if np.any(ended("done") & at_limit):
             note = f"An episode that is done after {limit:,} steps is taken to have hit a time limit."
     else:
-        whole = np.append(resets[1:], has_final[-1])
-        terminated = whole & ~at_limit & ~steps.flagged("truncated")[final] & (len(last) > 1)
+        whole = np.append(marked[last[:-1]], has_final[-1] and len(last) > 1)
+        terminated = whole & ~at_limit & ~ended("truncated")
         if terminated.any():
-            note = (
-                f"No column says why episodes end. Those under {limit:,} steps are taken to have terminated."
-            )
+            note = f"No column says why episodes end. Those under {limit:,} steps count as terminated."
 
     time_limit: int | None = limit
-    if stated_limit is None and np.sum(~resets) > len(last) / 2 and steps.step is None and marked.any():
-        time_limit = max(longest, round(2 * len(steps) / marked.sum()))
-        note = f"The transitions do not join into episodes, so {time_limit:,} steps is a guess: give --time-limit."
-    elif stated_limit is None and not marked[:-1].any() and not terminated.any():
-        # One endless episode, or scattered transitions of one.
-        time_limit = None if len(last) == 1 or lengths.mean() < 3 else limit
-    if time_limit is None or (not marked.any() and lengths.mean() < 3):
-        time_limit, terminated, note = stated_limit, np.zeros(len(last), bool), None
-    return Episodes(last + 1, lengths, has_final, terminated, resets, time_limit, note)
+    if stated_limit is None and not terminated.any() and not marked[:-1].any():
+        # One endless episode: whole, with gaps, or as scattered transitions.
+        time_limit = limit if resets[1:].any() and lengths.mean() >= 3 else None
+    elif stated_limit is None and np.mean(resets) < 0.5 and not counts:
+        time_limit = max(limit, round(2 * len(steps) / max(1, marked.sum())))
+        note = f"The transitions do not join up, so {time_limit:,} steps is a guess. Give --time-limit."
+    elif stated_limit is None and terminated[reached == limit].all():
+        note = f"No episode hits a time limit, so the longest, {limit:,} steps, stands in. Give --time-limit."
+    return Episodes(last + 1, lengths, has_final, terminated, resets | ~resets.any(), time_limit, note)
+
+
+def from_arrival(steps: Steps, episodes: Episodes) -> Steps:
+    """Some logs put an action or reward in the row that it led to, and leave each first row blank."""
+    if steps.next_states is not None:
+        return steps
+    begin = np.append(0, episodes.after[:-1])[episodes.resets]
+    moved = {
+        name: np.roll(values, -1, axis=0)
+        for name in ("actions", "rewards")
+        if (values := getattr(steps, name)) is not None
+        and np.isnan(values[begin]).all()
+        and not np.isnan(values[episodes.after - 1]).all()
+    }
+    return replace(steps, **moved) if moved else steps
+
+
+def _ends(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that are marked as an episode's last, and those flagged just before its final state's row."""
+    marked, flags = _marked_ends(steps), steps.flagged("done", "terminated", "truncated")
+    if steps.next_states is not None:
+        return marked | flags, np.zeros(len(steps), bool)
+    closes = _is_blank(steps)
+    if any(column is not None for column in (steps.last, steps.episode, steps.first, steps.step)):
+        closes |= np.append(marked[:-1], True)
+    early = flags & ~marked & np.append(closes[1:], False)
+    return marked | (flags & ~early) | np.append(False, early[:-1]), early
 
 
 def _is_blank(steps: Steps) -> np.ndarray:
@@ -172,6 +184,8 @@ def _marked_ends(steps: Steps) -> np.ndarray:
             ends[:-1] |= np.diff(ids) != 0
     if steps.step is not None:
         ends[:-1] |= np.diff(steps.step) < 0
+    if not ends.any() and steps.next_states is None and steps.done is None and steps.terminated is None:
+        ends[:-1] |= np.diff(steps.file) != 0
     return ends
 
 

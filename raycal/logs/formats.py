@@ -28,7 +28,7 @@ def read_parquet(file: File, options: LogOptions) -> Iterator[Piece]:
     with pyarrow.parquet.ParquetFile(file.seekable()) as store:
         names = store.schema_arrow.names
         check_size(store.metadata.num_rows * len(names))
-        columns = {}
+        columns: dict[str, pa.Array] = {}
         # A few at a time, so that the whole log is never held in double precision.
         for begin in range(0, len(names), COLUMNS_AT_ONCE):
             part = _columns(store.read(names[begin : begin + COLUMNS_AT_ONCE]))
@@ -62,7 +62,7 @@ def read_workbook(file: File, options: LogOptions) -> Iterator[Piece]:
     with CalamineWorkbook.from_object(file.seekable()) as book:
         for name in book.sheet_names:
             text = io.StringIO()
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(_cells, rows))
             text.seek(0)
             try:

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -44,7 +44,7 @@ def split_lines(lines: list[str], separator: str) -> Iterator[tuple[int, list[st
             row = text.split(separator)
         else:
             ahead = lines[line : line + 100] if text.count('"') % 2 else [text]
-            reader = _reader((f"{text}\n" for text in ahead), separator)
+            reader = csv.reader((f"{text}\n" for text in ahead), delimiter=separator, skipinitialspace=True)
             try:
                 row = next(reader)
                 # A cell that spans lines ends with its quote, right before a separator or the line's end.
@@ -56,10 +56,6 @@ def split_lines(lines: list[str], separator: str) -> Iterator[tuple[int, list[st
                 row = text.split(separator)
         yield line, [cell.strip() for cell in row]
         line += used
-
-
-def _reader(lines: Iterable[str], separator: str) -> "csv._reader":
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def find_layout(lines: list[str], file: str) -> Layout:

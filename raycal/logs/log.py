@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from raycal.logs.expression import compile_reward
+from raycal.logs.expression import compile_reward, spell_out
 
 RewardFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -85,7 +85,8 @@ class Log:
         """The reward expression as (next states [n, columns], action values [n, action columns]) -> [n]."""
         if self.reward_expression is None:
             return None
-        return compile_reward(self.reward_expression, self.columns, self.action_columns)
+        expression = spell_out(self.reward_expression, self.columns + self.action_columns)
+        return compile_reward(expression, self.columns, self.action_columns)
 
     def select(self, keep: np.ndarray) -> Log:
         """The log of the transitions where `keep` is true. A cut truncates its episode."""
@@ -115,7 +116,7 @@ class Log:
     @classmethod
     def unpack(cls, arrays: dict[str, np.ndarray], data: dict[str, Any]) -> Log:
         values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
-        return cls(**values, **arrays)
+        return cls(**values | arrays)
 
     def __repr__(self) -> str:
         return (

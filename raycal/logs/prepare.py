@@ -7,6 +7,7 @@ import numpy as np
 
 from raycal.logs.names import plain, without_unit
 
+COUNTER = "a counter or clock"
 _COUNTER = re.compile(
     r"count|total|cum|time|zeit|date|datum|record|hours|seconds|sekunden|stunden|index|^id$"
 )
@@ -29,11 +30,11 @@ def why_useless(name: str, values: np.ndarray) -> str | None:
         return None
     if values.min() == values.max():
         return f"constant ({values[0]:g})"
-    return "a counter or clock" if is_clock or _counts(name, values) else None
+    return COUNTER if is_clock or _counts(name, values) else None
 
 
 def _counts(name: str, values: np.ndarray) -> bool:
-    """Whether a column only grows, apart from rare resets. A heating curve does too, but not like a counter."""
+    """Whether a column only grows, apart from rare resets. A heating curve does too, but otherwise."""
     steps = np.diff(values)
     rises, falls = steps[steps > 0], int(np.sum(steps < 0))
     if len(rises) < 50 * falls:

@@ -42,6 +42,12 @@ def read_later(source: Any, like: Log, **options: Any) -> Log:
 
 def _read(source: Any, options: LogOptions, fitted: dict[str, Any], after: float | None) -> Log:
     table = read_table(source, options)
+    if fitted:
+        # The columns are settled, and a later log need not have those that were dropped.
+        options = options.model_copy(
+            update={"keep": [], "drop": [n for n in options.drop if n in table.columns]}
+        )
+        table.options = options
     clock = find_clock(table, options.date_order or fitted.get("date_order"))
     episodic = holds_transitions(table, clock)
     # Absurd readings overflow in sums and differences; what must be finite is checked.
@@ -56,8 +62,7 @@ def _read(source: Any, options: LogOptions, fitted: dict[str, Any], after: float
     if stamps and stamps.order:
         fitted["date_order"] = stamps.order
         table.notes += filter(None, [stamps.note])
-    # A later log has its own time range, and only the columns that were kept matter in it.
-    kept = options.model_dump(exclude_defaults=True, exclude={"start", "end", "keep", "drop"})
+    kept = options.model_dump(exclude_defaults=True, exclude={"start", "end"})
     return replace(
         log,
         target=roles.target,

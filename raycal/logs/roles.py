@@ -50,7 +50,7 @@ class Roles:
             *columns_in(expression or ""),
             *filter(None, [target, reward]),
         ]
-        for name in {*needed} & {*find_all([name for name in options.drop if "*" not in name], names)}:
+        for name in (name for name in needed if name.casefold() in map(str.casefold, options.drop)):
             raise InputError(f"The column {name!r} is needed for the task, so --drop cannot take it.")
         needed += find_all([name for name in options.keep if "*" not in name], names)
         return cls(actions, reward, expression, target, disturbances, modes, needed)
@@ -63,7 +63,10 @@ class Roles:
             except InputError as error:
                 raise InputError(f"{table.name} lacks a column of the training log. {error}") from None
         options, known = table.options, list(dict.fromkeys([*names, *table.columns, *self.needed]))
-        names = [name for name in names if name != self.reward or not is_usual("reward", name)]
+        sensed = columns_in(self.expression or "")
+        rewards = [name for name in names if self.actions and is_usual("reward", name) and name not in sensed]
+        table.dropped |= {name: "another reward is used" for name in rewards if name != self.reward}
+        names = [name for name in names if name not in rewards]
         kept, dropped = find_all(options.keep, known) or names, find_all(options.drop, known)
         for name in names:
             if name not in self.needed and (name in dropped or name not in kept):

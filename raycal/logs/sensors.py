@@ -63,8 +63,10 @@ class Sensors:
         times = [self.table.columns[name].to_pylist() for name, role in self.roles.items() if role == "time"]
         return len(set(zip(*times, strict=True))) > 0.75 * len(times[0])
 
-    def take(self, name: str, labels: dict[str, list[str]] | None = None) -> Series | None:
-        """A column's readings, or None for text. With `labels`, words are numbered. The table lets go of it."""
+    def take(
+        self, name: str, labels: dict[str, list[str]] | None = None, is_mode: bool = False
+    ) -> Series | None:
+        """A column's readings, or None for text. With `labels`, words are numbered. Take it only once."""
         line = self.timeline
         if self._long:
             values = self.table.columns[self._long[1]].take(line.rows[self._positions[name]])
@@ -73,7 +75,7 @@ class Sensors:
             values, times = self.table.columns.pop(name), line.times
             values = values if self._in_place else values.take(line.rows)
         if labels is not None:
-            readings = read_coded(self.table, name, values, labels)
+            readings = read_coded(self.table, name, values, labels, is_mode)
         else:
             readings = self.table.readings(name, values)
             if not pa.types.is_floating(values.type) and _is_mostly_words(values, readings):
@@ -104,7 +106,7 @@ class Sensors:
         return readings
 
     def check_repeats(self) -> None:
-        """Refuse a log in which many rows share a time and differ. Call it once the columns are taken."""
+        """Refuse a log in which many rows share a time and differ. Take the columns first."""
         line, clashes = self.timeline, self._repeats[self._clashes]
         if len(clashes) > max(3, CLASHING_SHARE * len(line.rows)):
             raise InputError(

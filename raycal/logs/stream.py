@@ -33,25 +33,8 @@ def read_stream(
     roles.others |= sensors.roles
     observed = roles.observed([name for name in sensors.names if name not in roles.actions], table, fitted)
 
-    series = {name: sensors.take(name, labels) for name in roles.actions}
-    actions = [_action(line, series[name], options.bins) for name in roles.actions]
-    columns, rewards = {}, None
-    for name in dict.fromkeys([*observed, *filter(None, [roles.reward])]):
-        found = sensors.take(name, labels if name in roles.modes else None)
-        if found is None and "columns" in fitted:
-            found = Series(line.times, np.full(len(line.times), np.nan, np.float32))
-        if name == roles.reward and found:
-            rewards = line.total(found, ahead=not is_usual("reward", name))
-        values = line.sample(found, options.fill == "zero") if found else None
-        why = None if "columns" in fitted else _why_not(name, found, values, line, table)
-        if why and name in roles.needed and (found is None or why == "no readings"):
-            raise InputError(f"The column {name!r} cannot be used: it holds {why}.")
-        if why and name == roles.target and why.startswith("constant"):
-            raise InputError(f"There is nothing to predict: {name!r} is {why}.")
-        if why and name not in roles.needed:
-            table.dropped[name] = why
-        elif name in observed and values is not None:
-            columns[name] = values
+    actions = [_action(line, sensors.take(name, labels), options.bins) for name in roles.actions]
+    columns, rewards = _readings(sensors, observed, roles, fitted)
     sensors.check_repeats()
 
     usable = _complete_rows(columns, dict(zip(roles.actions, actions, strict=True)), roles, table, fitted)
@@ -85,11 +68,46 @@ def read_stream(
     return replace(log, times=None if line.shown is None else line.shown[rows]), roles
 
 
-def _why_not(
-    name: str, found: Series | None, values: np.ndarray | None, line: Timeline, table: Table
-) -> str | None:
-    if found is None or values is None:
-        return "text"
+def _readings(
+    sensors: Sensors, observed: list[str], roles: Roles, fitted: dict[str, Any]
+) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+    """The observations that are worth keeping, and the reward column if there is one, at each step."""
+    table, line, zero = sensors.table, sensors.timeline, sensors.table.options.fill == "zero"
+    columns: dict[str, np.ndarray] = {}
+    counters: dict[str, np.ndarray] = {}
+    rewards, filled = None, 0
+    for name in dict.fromkeys([*observed, *filter(None, [roles.reward])]):
+        found = sensors.take(name, fitted["labels"] if name in roles.modes else None, is_mode=True)
+        if found is None:
+            if name in roles.needed or "columns" in fitted:
+                raise InputError(f"The column {name!r} holds text. To observe its words, give it to --mode.")
+            table.dropped[name] = "text"
+            continue
+        if name == roles.reward:
+            rewards = line.total(found, ahead=not is_usual("reward", name))
+        values = line.sample(found, zero)
+        why = None if "columns" in fitted else _why_not(name, found, values, line, table)
+        if why and name == roles.target and why.startswith("constant"):
+            raise InputError(f"There is nothing to predict: {name!r} is {why}.")
+        if why and name not in roles.needed:
+            table.dropped[name] = why
+            counters |= {name: values} if why == prepare.COUNTER else {}
+        elif name in observed:
+            columns[name] = values
+            filled += 0 if values is found.values else int(np.isnan(found.values).sum())
+    if filled:
+        age = f"{line.hold:g} {'rows' if line.period is None else 's'}"
+        how = "zero" if zero else f"the last good one, if that is at most {age} old"
+        table.notes.append(f"{filled:,} readings are missing or no number. Each is filled with {how}.")
+    if counters and not columns:
+        table.notes.append(
+            "Each column that changes looks like a counter or clock. They are kept for want of others."
+        )
+        table.dropped = {name: why for name, why in table.dropped.items() if name not in counters}
+    return columns or counters, rewards
+
+
+def _why_not(name: str, found: Series, values: np.ndarray, line: Timeline, table: Table) -> str | None:
     # Filling must not hide that a sensor is mostly silent, unless the user said how long a reading holds.
     sparse = table.options.hold is None and not line.on_change and values is not found.values
     why = prepare.why_useless(name, found.values if sparse else values)
@@ -129,7 +147,7 @@ def _complete_rows(
         name: lacks for name, values in (columns | actions).items() if (lacks := np.isnan(values)).any()
     }
     for name, lacks in absent.items():
-        if lacks.all() and (name in actions or "columns" in fitted):
+        if lacks.all() and (name in roles.needed or "columns" in fitted):
             raise InputError(f"The column {name!r} has no readings in {table.name}.")
     if absent and "columns" not in fitted:
         for name, why in prepare.thin_out(absent, roles.needed).items():
@@ -137,7 +155,10 @@ def _complete_rows(
             del columns[name], absent[name]
     if not columns:
         reasons = "; ".join(f"{name}: {why}" for name, why in list(table.dropped.items())[:5])
-        raise InputError(f"No column of {table.name} is left to observe ({reasons}). Name one with --keep.")
+        raise InputError(
+            f"No column of {table.name} is left to observe ({reasons or 'it has none'}). "
+            "Name one with --keep, or if readings are stored on change, give --period."
+        )
     usable = np.ones(len(next(iter(columns.values()))), bool)
     for lacks in absent.values():
         usable &= ~lacks
@@ -153,8 +174,9 @@ def _complete_rows(
 def _with_features(
     columns: dict[str, np.ndarray], first: np.ndarray, roles: Roles, table: Table, fitted: dict[str, Any]
 ) -> dict[str, np.ndarray]:
-    """Modes in their encoding, and memory traces after the sensors. A disturbance's features are disturbances."""
-    sensors, features = {}, {}
+    """The sensors, then traces and encoded modes. A disturbance's features are disturbances."""
+    sensors = {}
+    features: dict[str, np.ndarray] = {}
     for name, values in columns.items():
         if name in roles.modes:
             codes = fitted.setdefault("modes", {}).setdefault(

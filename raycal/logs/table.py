@@ -49,6 +49,8 @@ class Table:
         self.skipped: list[dict[str, Any]] = []
         self.skipped_count = self.rows = self._corrupt = 0
         self.mark = cells.MARKS.get(options.decimal or "")
+        sentinels = cells.to_numbers(pa.array(options.missing, pa.string()), "--missing", self.mark or ".")
+        self._sentinels = sentinels[np.abs(sentinels) < 3.41e38].astype(np.float32)
         self._file_starts: list[int] = []
         self._spellings: dict[str, str] = {}
         chunks: dict[str, list[tuple[int, pa.Array]]] = {}
@@ -61,7 +63,8 @@ class Table:
                 check_size(self.rows * len(chunks))
         self._check_corrupt()
         if not self.rows:
-            raise InputError(f"{self.name} holds no rows of data.")
+            why = "".join(f" Line {line['line']}: {line['reason']}." for line in self.skipped[:1])
+            raise InputError(f"{self.name} holds no rows of data.{why}")
         self._lines = np.concatenate(lines)
         self.columns: dict[str, pa.Array] = {}
         for name in list(chunks):
@@ -87,11 +90,19 @@ class Table:
         values = self.columns[name] if values is None else values
         with np.errstate(over="ignore"):
             readings = cells.to_numbers(values, name, self.mark).astype(np.float32, copy=False)
-            sentinels = np.float32(cells.to_numbers(pa.array(self.options.missing, pa.string()), name, "."))
         absent = np.isinf(readings)
-        for sentinel in np.atleast_1d(sentinels):
+        for sentinel in self._sentinels:
             absent |= readings == sentinel
         return np.where(absent, np.float32("nan"), readings) if absent.any() else readings
+
+    def is_sparse(self) -> bool:
+        """Whether most readings are absent, as where each column is stored only when it changes."""
+        rows = np.linspace(0, len(self._lines) - 1, 1000).astype(int)
+        shares = [
+            np.isnan(self.readings(name, values.take(rows))).mean() for name, values in self.columns.items()
+        ]
+        shares = [share for share in shares if share < 1]
+        return bool(shares) and float(np.mean(shares)) > 1 / 3
 
     def skip_rows(self, rows: np.ndarray, reason: str) -> None:
         """Report rows that turned out to be corrupt."""

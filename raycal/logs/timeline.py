@@ -12,6 +12,7 @@ from raycal.logs.table import Table, check_size
 
 HOLD_STEPS = 10
 GAP_STEPS = 1.5
+JITTER = 0.3  # of a step
 UNEVEN_SHARE = 0.25
 
 
@@ -96,7 +97,7 @@ def lay_out(
     tags: np.ndarray | None,
     period: float | None,
 ) -> Timeline:
-    """Put rows in order and choose the steps. `runs` and `tags` tell each row's episode and, in long form, tag."""
+    """Put rows in order and choose the steps. `runs` and `tags` give each row's episode and tag."""
     if clock is None:
         runs = table.file_of(rows) if runs is None else runs
         order = np.argsort(runs, kind="stable")
@@ -109,7 +110,8 @@ def lay_out(
     times = clock.seconds[rows]
     steps = np.diff(times)
     if np.sum(steps < 0) > np.sum(steps > 0):
-        rows, times, runs, tags = (None if a is None else a[::-1] for a in (rows, times, runs, tags))  # type: ignore[assignment]
+        rows, times = rows[::-1], times[::-1]
+        runs, tags = (None if ids is None else ids[::-1] for ids in (runs, tags))
     changes: list[tuple[float, float]] = []
     if clock.stamps.dated and clock.stamps.ahead is None:
         series = np.zeros(len(rows), int) if tags is None else tags
@@ -133,7 +135,7 @@ def lay_out(
     if not len(steps):
         raise InputError(f"{table.name} needs rows at two different times at least.")
     step = _usual_step(steps)
-    even = np.mean(np.abs(steps - step) > step * (GAP_STEPS - 1)) <= UNEVEN_SHARE or len(steps) < 4
+    even = np.mean(np.abs(steps - step) > step * JITTER) <= UNEVEN_SHARE or len(steps) < 4
     resample = table.options.period is not None or (
         period is not None and (not even or abs(step - period) > period / 20)
     )
@@ -144,8 +146,9 @@ def lay_out(
             f"Choose a step to resample them to, such as --period {float(f'{high:.1g}'):g}s."
         )
     period = period or step
-    usual = step if even else float(np.percentile(steps, 90))
-    hold = table.options.hold or max(HOLD_STEPS * usual, period if even else HOLD_STEPS * period)
+    usual = step if even else float(np.percentile(steps, 90, method="lower"))
+    on_change = tags is not None or not even or (resample and table.is_sparse())
+    hold = table.options.hold or max(HOLD_STEPS * usual, HOLD_STEPS * period if on_change else period)
 
     # Runs may overlap in time, so each is moved past the one before, by whole steps.
     first = np.flatnonzero(begins)
@@ -156,6 +159,11 @@ def lay_out(
     slack = 0.0
     if resample:
         slack = min(step, period) / 4 if even else 1e-6
+        if on_change and table.options.hold is None:
+            table.notes.append(
+                f"Each reading holds until its column's next one, and {hold:g} s without any is a gap. "
+                "To limit the age of every reading, give --hold."
+            )
         grid, follows = _grid(times, begins, period, hold, slack, clock.stamps.dated, len(table.columns))
     else:
         fresh = np.diff(times, prepend=-np.inf) > 0
@@ -165,15 +173,25 @@ def lay_out(
     if changes:
         at, added = np.array([(-np.inf, 0), *changes]).T
         shown = shown - added[np.searchsorted(at, shown, side="right") - 1]
-    on_change = table.options.hold is None and (tags is not None or not even)
-    return Timeline(rows, times, grid, follows, shown, period, hold, on_change, slack, restarts)
+    return Timeline(
+        rows,
+        times,
+        grid,
+        follows,
+        shown,
+        period,
+        hold,
+        on_change and table.options.hold is None,
+        slack,
+        restarts,
+    )
 
 
 def _usual_step(steps: np.ndarray) -> float:
     """The step without its jitter, in the fewest digits that the jitter allows."""
     middle = float(np.quantile(steps, 0.5, method="lower"))
     near = steps[np.abs(steps - middle) <= middle / 2]
-    mean, doubt = near.mean(), max(3 * near.std() / np.sqrt(len(near)), middle * 1e-4)
+    mean, doubt = near.mean(), max(near.std() / 2, middle * 1e-4)
     return next(step for digits in range(1, 9) if abs((step := float(f"{mean:.{digits}g}")) - mean) <= doubt)
 
 

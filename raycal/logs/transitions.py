@@ -10,7 +10,7 @@ from raycal.logs import cells, prepare
 from raycal.logs.actions import levels, read_coded
 from raycal.logs.build import side_by_side
 from raycal.logs.clock import Clock
-from raycal.logs.episodes import Episodes, Steps, find_episodes, in_order
+from raycal.logs.episodes import Episodes, Steps, find_episodes, from_arrival, in_order
 from raycal.logs.log import Log
 from raycal.logs.names import find_all, is_usual, natural, plain, predecessor, with_role
 from raycal.logs.roles import Roles, usual_actions
@@ -34,9 +34,8 @@ def holds_transitions(table: Table, clock: Clock | None) -> bool:
     rewarded = options.reward is None and bool(with_role("reward", names, options))
     if with_role("episode", names, options):
         return clock is None or (rewarded and not options.action)
-    return (
-        clock is None and rewarded and (bool(with_role("step", names, options)) or bool(options.time_limit))
-    )
+    named = any(with_role(role, names, options) for role in ("step", "state"))
+    return rewarded and (bool(options.time_limit) or (clock is None and named))
 
 
 def read_transitions(
@@ -48,7 +47,7 @@ def read_transitions(
         if getattr(options, option):
             raise InputError(f"--{option} is for plant logs, and {table.name} holds an agent's episodes.")
     roles = Roles.find(names, options, episodic=True)
-    markers = {role: found[0] for role in MARKERS if (found := with_role(role, names, options))}
+    markers = {role: name for role in MARKERS for name in with_role(role, names, options)[:1]}
     roles.others = dict.fromkeys(clock.columns if clock else [], "time") | {n: r for r, n in markers.items()}
     states, successors = _state_columns(table, roles, fitted)
     rows = clock.rows_in_range(table, after) if clock else np.arange(table.rows)
@@ -83,6 +82,8 @@ def read_transitions(
     episodes = find_episodes(steps, period, stated)
     if options.time_limit is None and stated and episodes.lengths.max() > stated:
         episodes = find_episodes(steps, period, None)
+    if (moved := from_arrival(steps, episodes)) is not steps:
+        steps, episodes = moved, find_episodes(moved, period, stated)
     table.notes += filter(None, [episodes.note])
     log = replace(_assemble(steps, episodes, states, period, table), action_columns=tuple(roles.actions))
     fitted["columns"] = states
@@ -123,7 +124,8 @@ def _state_columns(table: Table, roles: Roles, fitted: dict[str, Any]) -> tuple[
         if options.keep or not states:
             spare = [name for name in rest if name not in states]
             states += spare if options.keep else [name for name in spare if _is_reading(table, name)]
-        states += [name for name in roles.needed if name in rest and name not in states]
+        wanted = dict.fromkeys([*roles.needed, *fitted.get("columns", [])])
+        states += [name for name in wanted if name in rest and name not in states]
     successors = named or [pairs[name] for name in states if name in pairs] or sorted(marked, key=natural)
     kept = roles.observed(states, table, fitted)
     if len(successors) == len(states):

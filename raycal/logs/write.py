@@ -16,7 +16,7 @@ WRITERS = {".csv": pyarrow.csv.write_csv, ".parquet": pyarrow.parquet.write_tabl
 
 
 def write_log(log: Log, path: str | Path) -> None:
-    """Write a row per transition, or for a plant log a row per state. The file appears whole or not at all."""
+    """Write a row per transition, or per state of a plant log. The file appears whole or not at all."""
     path = Path(path)
     if path.suffix.lower() not in WRITERS:
         raise InputError(f"Cannot write a log to {path}. End its name in {' or '.join(WRITERS)}.")
@@ -31,13 +31,13 @@ def write_log(log: Log, path: str | Path) -> None:
 
 def _transitions(log: Log) -> dict[str, Any]:
     step = log.rows - log.bounds[log.episode]
-    columns = {"episode": log.episode, "step": step, **_times(log, log.rows)}
+    columns = ({} if log.continuing else {"episode": log.episode, "step": step}) | _times(log, log.rows)
     columns |= {name: log.states[log.rows, i] for i, name in enumerate(log.columns)}
     columns |= _choices(log, np.arange(log.transitions))
     columns |= {f"next_{name}": log.states[log.rows + 1, i] for i, name in enumerate(log.columns)}
+    columns["terminated"] = log.terminal
+    columns["truncated"] = (step == log.lengths[log.episode] - 1) & ~log.terminal & (not log.continuing)
     if not log.continuing:
-        columns["terminated"] = log.terminal
-        columns["truncated"] = (step == log.lengths[log.episode] - 1) & ~log.terminal
         # No episode of the log need reach the limit, so it is stated.
         columns["time_limit"] = np.full(log.transitions, log.time_limit)
     if not log.resets.all():
