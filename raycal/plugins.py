@@ -11,6 +11,8 @@ from zlib import crc32
 
 from raycal.errors import InputError, unknown
 
+MOVED: dict[Path, Path] = {}  # on another node: a folder of the submitting machine -> its copy here
+
 
 def is_plugin(spec: str) -> bool:
     """Whether `spec` names code, and not, say, the Gymnasium id `ale_py:ALE/Pong-v5`."""
@@ -38,6 +40,10 @@ def load(spec: str) -> Callable[..., Any]:
     Other processes may be unable to unpickle the result: send them `pin(spec)`, and load it there.
     """
     source, _, name = pin(spec).rpartition(":")
+    copies = (
+        new / Path(source).relative_to(old) for old, new in MOVED.items() if Path(source).is_relative_to(old)
+    )
+    source = next((str(copy) for copy in copies if copy.is_file()), source)
     if source.endswith(".py") and not Path(source).is_file():
         raise InputError(f"Cannot load {spec!r}: there is no file {source}.")
     try:
