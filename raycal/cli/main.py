@@ -8,7 +8,7 @@ import click
 
 from raycal.errors import InputError, StudyError, unknown
 
-COMMANDS = ("tune", "inspect", "collect", "compare")
+COMMANDS = ("tune", "inspect", "collect", "compare", "report")
 
 
 class Commands(click.Group):

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from raycal.study.folder import FORMAT
 from raycal.study.result import flat_row
 from raycal.study.stages import FIXED, ONLINE, ONLINE_SCHEDULE, SCHEDULE, Course, Findings
 from raycal.study.verdict import judge
 from tuners.agreement import regret, spearman
-from tuners.jobs import Run
+from tuners.jobs import CONFIRM, Run
 from tuners.plan import Plan
 from tuners.ranking import Standing, rank
 
@@ -25,7 +26,7 @@ def conclude(about: dict[str, Any], course: Course, findings: Findings) -> dict[
     sign = _sign(about)
     runs, online = _by_candidate(outcome.runs), _by_candidate([] if outcome.schedule else findings.of(ONLINE))
     rows = [_row(each, runs[each.candidate], online[each.candidate], sign) for each in outcome.candidates]
-    schedule = best_fixed = None
+    schedule = best_fixed = fixed_rows = None
     if outcome.schedule:
         each = about["conditions"]["steps"] // (course.intervals or 1)
         schedule = [{"step": i * each, "params": params} for i, params in enumerate(outcome.schedule)]
@@ -36,6 +37,8 @@ def conclude(about: dict[str, Any], course: Course, findings: Findings) -> dict[
             best_fixed = _replayed(
                 findings.fixed.best, findings.of(FIXED), findings.of(ONLINE), course.plan, sign
             )
+            held = _by_candidate(findings.fixed.runs)
+            fixed_rows = [_row(each, held[each.candidate], [], sign) for each in findings.fixed.candidates]
     result = {
         "format": FORMAT,
         "best_params": outcome.best.params,
@@ -46,6 +49,7 @@ def conclude(about: dict[str, Any], course: Course, findings: Findings) -> dict[
         "online": _online(about["online_where"], findings),
         "schedule": schedule,
         "best_fixed": best_fixed,
+        "fixed_candidates": fixed_rows,
         **{name: value for name, value in about.items() if name != "online_where"},
         "candidates": rows,
     }
@@ -101,10 +105,28 @@ def _row(standing: Standing, runs: list[Run], online: list[Run], sign: int) -> d
         "fresh_seeds": standing.confirmed,
         "outside": float(np.mean(outside)) if outside else None,
         "copy_scores": [sign * mean for mean in (standing.copy_means or {}).values()],
+        "copy_margins": [] if standing.diverged else _copy_margins(runs),
         "copy_ranks": list((standing.copy_ranks or {}).values()),
         "curve": _curve(runs),
+        "worst_curve": _curve(runs, np.min if sign > 0 else np.max),
         "online_curve": _curve(online),
+        "online_worst_curve": _curve(online, np.min if sign > 0 else np.max),
     }
+
+
+def _copy_margins(runs: Sequence[Run]) -> list[float]:
+    """Half the 95% interval of each copy's score, over seeds alone. The copies pool their noise."""
+    scores = defaultdict(list)
+    for run in runs:
+        if run.details and run.stage != CONFIRM:  # a part of a PBT run has no details
+            scores[run.copy].append(run.score)
+    copies = [np.array(scores[copy], float) for copy in sorted(scores)]
+    freedom = sum(len(own) - 1 for own in copies)
+    if not freedom:
+        return []
+    noise = sum(own.var() * len(own) for own in copies) / freedom
+    margins = [float(stdtrit(freedom, 0.975) * np.sqrt(noise / len(own))) for own in copies]
+    return margins if np.isfinite(margins).all() else []
 
 
 def _replayed(
@@ -127,10 +149,10 @@ def _estimate(standing: Standing | None, sign: int) -> dict[str, float | None]:
     return {"score": sign * standing.score, "low": low, "high": high}
 
 
-def _curve(runs: Sequence[Run]) -> list[float | None]:
+def _curve(runs: Sequence[Run], over_runs: Callable[..., Any] = np.mean) -> list[float | None]:
     curves = np.array([run.details["curve"] for run in runs if run.details], float)
-    means = np.ma.masked_invalid(curves).mean(0) if len(curves) else []
-    return [None if point is np.ma.masked else float(f"{point:.5g}") for point in means]
+    points = over_runs(np.ma.masked_invalid(curves), 0) if len(curves) else []
+    return [None if point is np.ma.masked else float(f"{point:.5g}") for point in points]
 
 
 def _online(where: str | None, findings: Findings) -> dict[str, Any] | None:
