@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import secrets
+import shutil
 import signal
 import site
 import tempfile
@@ -17,16 +18,20 @@ from typing import Any
 from unittest.mock import patch
 
 import psutil
+from filelock import FileLock
 
-from raycal.errors import InputError
+from raycal.study.join import join
 
 QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+PREFIX, LOCK = "raycal-", "private-ray.lock"
+LOG_FILE_BYTES = 2**24
 
 
 @dataclass(frozen=True)
 class Cluster:
     dashboard: str | None = None  # its address
     token_file: Path | None = None  # holds the token that a private Ray's dashboard asks for
+    private: bool = False  # started for this block alone, so it is one machine and cannot grow
 
 
 @contextmanager
@@ -40,18 +45,11 @@ def connect(address: str | None, cpus: int | None, dashboard: bool = True) -> It
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
-        yield _join(stack, address) if address else _start(stack, cpus, dashboard)
-
-
-def _join(stack: ExitStack, address: str) -> Cluster:
-    import ray
-
-    try:
-        context = ray.init(address=address, **QUIET)
-    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise InputError(f"Cannot join the Ray cluster at {address!r}: {error}") from None
-    stack.callback(ray.shutdown)
-    return Cluster(context.dashboard_url and f"http://{context.dashboard_url}")
+        if address:
+            url = join(stack, address, **QUIET)
+            yield Cluster(url and f"http://{url}")
+        else:
+            yield _start(stack, cpus, dashboard)
 
 
 def _start(stack: ExitStack, cpus: int | None, dashboard: bool) -> Cluster:
@@ -59,15 +57,15 @@ def _start(stack: ExitStack, cpus: int | None, dashboard: bool) -> Cluster:
     from ray._private import ray_constants, services
     from ray._raylet import AuthenticationTokenLoader
 
-    # Ray's sockets live here, and a socket's path holds about 100 characters at most.
-    short = "/tmp" if os.name == "posix" and len(tempfile.gettempdir()) > 24 else None
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", "rc", short, True)))
+    folder = _temporary_folder(stack)
     token_file = folder / "token"
     token_file.write_text(secrets.token_hex(32))
     environment = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this binds to loopback on every system
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_TOKEN_PATH": str(token_file),  # or Ray writes a token into the user's home
+        "RAY_ROTATION_MAX_BYTES": str(LOG_FILE_BYTES),  # Ray would keep 3 GB of each process's output
+        "RAY_ROTATION_BACKUP_COUNT": "1",
     }
     stack.callback(AuthenticationTokenLoader.instance().reset_cache)
     stack.enter_context(patch.dict(os.environ, environment))
@@ -86,7 +84,25 @@ def _start(stack: ExitStack, cpus: int | None, dashboard: bool) -> Cluster:
         context = ray.init(
             address="local", num_cpus=cpus, include_dashboard=dashboard, _temp_dir=str(folder), **QUIET
         )
-    return Cluster(f"http://{context.dashboard_url}", token_file) if context.dashboard_url else Cluster()
+    url = context.dashboard_url
+    return Cluster(f"http://{url}" if url else None, token_file, private=True)
+
+
+def _temporary_folder(stack: ExitStack) -> Path:
+    """A folder for Ray's files, locked while in use. Those of studies that were killed are deleted first."""
+    # Ray's sockets live here, and a socket's path holds about 100 characters at most.
+    parent = Path(tempfile.gettempdir())
+    parent = Path("/tmp") if os.name == "posix" and len(str(parent)) > 24 else parent
+    for folder in parent.glob(f"{PREFIX}????????"):
+        with suppress(OSError):  # another user's, or in use
+            if (folder / LOCK).exists() and (
+                folder / "token"
+            ).exists():  # the token is written under the lock
+                with FileLock(folder / LOCK, blocking=False):
+                    shutil.rmtree(folder)
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", PREFIX, parent, True)))
+    stack.enter_context(FileLock(folder / LOCK))
+    return folder
 
 
 def _stop(folder: Path) -> None:

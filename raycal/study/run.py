@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,12 @@ from raycal.study import manifest
 from raycal.study.conclusion import conclude
 from raycal.study.fitting import fit_model, pretrained_weights
 from raycal.study.folder import claim, fingerprint, update_manifest
+from raycal.study.join import find_cluster, lasting
 from raycal.study.journal import Journal
+from raycal.study.memory import require_room_here, require_room_in_store
 from raycal.study.outputs import keep_inputs, write_results
 from raycal.study.pool import Pool
+from raycal.study.redraw import keep_report, keep_survey
 from raycal.study.result import Result
 from raycal.study.setup import Setup, plan_for, set_up
 from raycal.study.stages import Course, Findings, follow
@@ -30,9 +33,12 @@ def run_study(study: Study) -> Result:
     deadline = None if study.time_budget is None else time.monotonic() + study.time_budget
     terminal = Terminal(study.quiet)
     with _plain_errors():
+        address = find_cluster(study.address)
         setup = set_up(study)
+        if not address:
+            require_room_here(setup)
         identity = manifest.identity(setup)
-        out = (study.out or Path("runs", f"study-{fingerprint(identity)[:8]}")).expanduser()
+        out = lasting((study.out or Path("runs", f"study-{fingerprint(identity)[:8]}")).expanduser())
         with claim(out, identity) as journal:
             _announce(setup, journal, terminal)
             keep_inputs(setup, out)
@@ -43,16 +49,20 @@ def run_study(study: Study) -> Result:
                 "models": [{"kind": m.kind, "copies": m.copies} for m in models]
             }
             update_manifest(out, about=about, course=manifest.course_to_data(course))
+            keep_survey(setup, models, out)
             weights = pretrained_weights(setup, out, terminal, resuming)
             shared = {"models": Pool(models), "online": setup.online, "weights": weights}
-            findings = _run_on_ray(setup, course, shared, journal, terminal, deadline)
+            findings = _run_on_ray(setup, address, course, shared, journal, terminal, deadline)
             if findings.outcome.best is None:
+                keep_report(out)
                 raise StudyError(
                     f"Every one of the {len(findings.outcome.candidates)} candidates diverged, so there is no pick. "
                     "Search lower step sizes."
                 )
             result = conclude(about, course, findings)
             write_results(out, result, course, findings, setup.agent.deployable(result["best_params"]))
+            update_manifest(out, concluded=len(journal.runs))
+            keep_report(out)
     terminal.summary(result)
     terminal.say(f"Results are in {out}")
     return Result(out, result)
@@ -73,6 +83,7 @@ def _announce(setup: Setup, journal: Journal, terminal: Terminal) -> None:
 
 def _run_on_ray(
     setup: Setup,
+    address: str | None,
     course: Course,
     shared: dict[str, Any],
     journal: Journal,
@@ -80,19 +91,21 @@ def _run_on_ray(
     deadline: float | None,
 ) -> Findings:
     from raycal.study.cluster import connect
+    from raycal.study.code import own_projects
     from raycal.study.runner import Runner
     from raycal.study.store import share
-    from raycal.study.trial import Trial
+    from raycal.study.watch import PATIENCE, WatchedTrial
 
     study, out = setup.study, journal.path.parent
     name = out.resolve().name
-    with connect(study.address, study.cpus, study.dashboard) as cluster, share(name, shared) as store:
+    with connect(address, study.cpus, study.dashboard) as cluster, ExitStack() as stack:
+        require_room_in_store(shared)
+        store = stack.enter_context(share(name, shared, [] if cluster.private else own_projects()))
         if cluster.dashboard:
             token = f" (its token is in {cluster.token_file})" if cluster.token_file else ""
             terminal.say(f"Ray dashboard: {cluster.dashboard}{token}")
-        trial = Trial(
-            store, setup.agent, setup.task, setup.scoring, setup.steps, study.intervals, study.device
-        )
+        work = setup.agent, setup.task, setup.scoring, setup.steps, study.intervals, study.device
+        trial = WatchedTrial(store, *work, study=name, patience=None if study.trial_timeout else PATIENCE)
         gpus = 1 if study.device == "cuda" else 0
         execution = Execution(name, gpus=gpus, workers=study.cpus, trial_timeout=study.trial_timeout)
         storage = (

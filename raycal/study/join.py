@@ -1,0 +1,81 @@
+"""Joining a running Ray cluster: from one of its nodes, from another machine, or as a submitted job."""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from raycal.errors import InputError
+
+SECONDS_TO_ANSWER = 5
+
+
+def find_cluster(address: str | None) -> str | None:
+    """The `host:port` of the cluster to join, if any. Ray itself would try a wrong address for minutes."""
+    if address is None and not _in_job():
+        return None
+    address = address or "auto"
+    if "://" in address:
+        raise InputError(
+            f"--address takes the head's host:port, such as 10.0.0.1:6379, or auto, and not {address!r}. "
+            "To go through the dashboard's address, use `ray job submit -- raycal tune ...`."
+        )
+    from ray._common.network_utils import parse_address
+    from ray._private.services import get_ray_address_from_environment
+
+    with _refusing(address, (OSError, ValueError, OverflowError)):
+        found = get_ray_address_from_environment(address, None) if address == "auto" else address
+        if not (parts := parse_address(found)):
+            raise ValueError("it has no port, and Ray's usual one is 6379")
+        socket.create_connection((parts[0], int(parts[1])), SECONDS_TO_ANSWER).close()
+    return found
+
+
+def lasting(out: Path) -> Path:
+    """A job's working folder is a cache, which Ray deletes. Results meant for it go under the home."""
+    here = Path.cwd()
+    if _in_job() and "runtime_resources" in here.parts and out.resolve().is_relative_to(here):
+        return Path.home() / out.resolve().relative_to(here)
+    return out
+
+
+def join(stack: ExitStack, address: str, **options: Any) -> str | None:
+    """Be a driver of the cluster until the stack closes. Gives its dashboard's `host:port`."""
+    import ray
+    from ray._private.services import find_node_ids
+    from ray._raylet import GcsClient
+
+    with _refusing(address, (OSError, ValueError, RuntimeError, ray.exceptions.RayError)):
+        nodes = GcsClient(address=address).get_all_node_info(timeout=SECONDS_TO_ANSWER)
+        if not {node.hex() for node in nodes} & set(find_node_ids()):
+            _become_node(stack, address)
+        stack.callback(ray.shutdown)
+        return ray.init(address=address, **options).dashboard_url
+
+
+def _become_node(stack: ExitStack, address: str) -> None:
+    """A driver must be on a node. This one runs no trials, and ends with the process."""
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+    from ray._private.services import get_node_ip_address
+
+    here = get_node_ip_address(address)
+    settings = RayParams(gcs_address=address, node_ip_address=here, num_cpus=0, num_gpus=0)
+    node = Node(settings, head=False)
+    stack.callback(node.kill_all_processes, check_alive=False, allow_graceful=True)
+
+
+def _in_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+@contextmanager
+def _refusing(address: str, errors: tuple[type[Exception], ...]) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        raise InputError(f"Cannot join the Ray cluster at {address!r}: {error}") from None
