@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from raycal.batch import World
     from raycal.task import Task
 
-LARGEST_ACTION_GRID = 4096
 OUR_NAMES = {"learning_rate": "lr", "step_size": "lr"}  # too unlike for the usual hint
 
 
@@ -36,15 +35,7 @@ class BuiltIn(AgentKind):
         refuse_gamma(task, params)
         for name in params.keys() & OUR_NAMES.keys():
             raise InputError(f"Unknown hyperparameter {name!r}. Did you mean {OUR_NAMES[name]!r}?")
-        complete = self.settings(**params).model_dump()
-        if task.form == "continuous" and "action_levels" in complete:
-            size = complete["action_levels"] ** len(task.action_space.low)  # type: ignore[union-attr]
-            if size > LARGEST_ACTION_GRID:
-                raise InputError(
-                    f"{self.name} would choose among {size:,} actions, and the most is {LARGEST_ACTION_GRID:,}. "
-                    "Lower action_levels, or use --agent sac."
-                )
-        return complete
+        return self.settings(**params).for_task(task)
 
     def learner(self, task: Task, params: Params, seeds: Sequence[int], device: str) -> Learner:
         return resolve_name(f"raycal.agents.{self.name}:{self.name.title()}")(task, params, seeds, device)

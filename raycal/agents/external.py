@@ -25,6 +25,9 @@ class External(AgentKind):
     def trainer(self, task: Task, params: Params, steps: int, device: str) -> Callable[[ScoredEnv, int], Any]:
         """A function of the environment and the seed that does one run."""
 
+    def deployable(self, params: Mapping[str, Any]) -> Params:
+        return nested(params)
+
     def run(
         self,
         world: World,
@@ -45,7 +48,7 @@ class External(AgentKind):
             )
         traces = []
         for copy, seed in zip(copies, seeds, strict=True):
-            train = self.trainer(task, nested(params), steps, device)
+            train = self.trainer(task, self.deployable(params), steps, device)
             traces.append(scored_run(self.name, train, world.env(copy), task, seed, steps))
         return Trace.stack(traces)
 

@@ -1,7 +1,7 @@
 """Many small float32 matrix products, which is where a batch of runs spends its time.
 
-The BLAS in torch's wheels uses half of an AMD core's vector width, and oneDNN costs more per call than a small
-product does. So x86 CPUs get the register-tiled kernel below, and every other device gets `torch.bmm`.
+The BLAS in torch's wheels uses half of an AMD core's vector width, and oneDNN costs more per call than a
+small product does. So x86 CPUs get the register-tiled kernel below, and other devices get `torch.bmm`.
 """
 
 from collections.abc import Callable
@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from llvmlite import binding, ir
-from numba import config, njit, types
+from llvmlite import ir
+from numba import njit, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-_FEATURES = (config.CPU_FEATURES or binding.get_host_cpu_features().flatten()).split(",")
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")  # what numba compiles for
 HAS_KERNEL = "+avx2" in _FEATURES and "+fma" in _FEATURES
 # A wide tile's sums and operands just fill the vector registers: 32 of 16 floats, or 16 of 8.
 LANES, WIDE_VECTORS = (16, 4) if "+avx512f" in _FEATURES else (8, 2)
@@ -35,7 +36,7 @@ def product(
         finish = RELU if relu else PLAIN if gate is None else GATE
         arrays = (tensor.numpy() for tensor in (a, b, out, out if gate is None else gate))
         panel = torch.empty(b.shape[1], WIDE).numpy()  # torch aligns it to cache lines
-        return partial(_multiply, *arrays, panel, finish)
+        return partial(_multiply, *arrays, panel, finish)  # type: ignore[call-arg, arg-type]
 
     def multiply() -> None:
         result = torch.bmm(a, b)

@@ -7,12 +7,13 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, nullcontext
 from hashlib import sha256
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from raycal import plugins
 from raycal.agents.agent import refuse_gamma
-from raycal.agents.external import External, nested
+from raycal.agents.external import External
 from raycal.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class OwnAgent(External):
+    scaled = False
+
     def __init__(self, spec: str) -> None:
         self.name, self._spec, self._folder = spec, plugins.pin(spec), Path.cwd()
         signature = inspect.signature(plugins.load(self._spec))
@@ -32,16 +35,14 @@ class OwnAgent(External):
 
     @property
     def fingerprint(self) -> str:
-        source = self._spec.rpartition(":")[0]
-        path = (
-            source if source.endswith(".py") else inspect.getfile(inspect.getmodule(plugins.load(self._spec)))
-        )  # type: ignore[arg-type]
+        source, _, function = self._spec.rpartition(":")
+        path = source if source.endswith(".py") else inspect.getfile(import_module(source))
         contents = sorted(file.read_bytes() for file in _sources(Path(path), set()))
-        return sha256(b"\0".join([self._spec.rpartition(":")[2].encode(), *contents])).hexdigest()
+        return sha256(b"\0".join([function.encode(), *contents])).hexdigest()
 
     def check(self, task: Task, params: Mapping[str, Any]) -> Params:
         refuse_gamma(task, params)
-        return nested(params)
+        return self.deployable(params)
 
     def trainer(self, task: Task, params: Params, steps: int, device: str) -> Callable[[ScoredEnv, int], Any]:
         function = plugins.load(self._spec)

@@ -1,12 +1,16 @@
-"""The built-in agents' hyperparameters, declared apart from the agents so that checking them needs no torch."""
+"""The built-in agents' hyperparameters, apart from the agents so that checking them needs no torch."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, create_model, field_validator
 
 from raycal.errors import InputError
 from raycal.settings import Settings
 
+if TYPE_CHECKING:
+    from raycal.task import Task
+
+LARGEST_ACTION_GRID = 4096
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -28,6 +32,10 @@ class Hyperparameters(Settings):
     retunable: ClassVar[tuple[str, ...]]
     # Those that pre-trained weights depend on.
     architecture: ClassVar[tuple[str, ...]]
+
+    def for_task(self, task: "Task") -> dict[str, Any]:
+        """Every value, including those whose default or limit depends on the task."""
+        return self.model_dump()
 
 
 class TdParams(Hyperparameters):
@@ -76,8 +84,18 @@ class _SarsaParams(Hyperparameters):
     initial_value: float = Field(0.0, description="Every action's value at the start.")
     gamma: Share = Field(0.99, description="The discount.")
     tilings: int = Field(8, ge=1, le=256, description="Overlapping grids.")
-    tiles: PositiveFloat = Field(4, description="Tiles between a column's 5th and 95th percentile.")
+    tiles: PositiveFloat | None = Field(None, description="Tiles between a column's 5th and 95th percentile.")
     action_levels: int = Field(5, ge=2, description="Values of each continuous action column.")
+
+    def for_task(self, task: "Task") -> dict[str, Any]:
+        actions = self.action_levels ** len(getattr(task.action_space, "low", ()))
+        if actions > LARGEST_ACTION_GRID:
+            raise InputError(
+                f"Sarsa would choose among {actions:,} actions, and the most is {LARGEST_ACTION_GRID:,}. "
+                "Lower action_levels, or use --agent sac."
+            )
+        # A grid's cells multiply with its columns, and a run must meet each cell many times to learn.
+        return self.model_dump() | {"tiles": self.tiles or max(1.0, 6 / len(task.low))}
 
 
 _trace_decay: dict[str, Any] = {"lambda": (Share, Field(0.9, description="The decay of the traces."))}

@@ -17,8 +17,8 @@ def score_run(trace: Trace, run: int, task: Task, metric: Metric, first: int) ->
         whole = ~np.isnan(returns)
         if not whole[first:].any():
             raise InputError(
-                f"No prediction could be scored: gamma {task.gamma:g} needs {horizon(task.gamma)} readings in a "
-                "row, and the scored part of a run met no such stretch. Lower --gamma or raise --steps."
+                f"No prediction could be scored: gamma {task.gamma:g} needs {horizon(task.gamma)} readings "
+                "in a row, and the scored part of a run met no such stretch. Lower --gamma or raise --steps."
             )
         errors = np.where(whole, trace.predictions[run] - returns, 0)
         mean, curve = _means(
@@ -81,7 +81,7 @@ def _worse_in_full(
 ) -> np.ndarray:
     """Which abandoned episodes lower the mean by running on to the time limit, rather than ending at once.
 
-    Counting each the worse way means that neither shedding a bad episode's weight nor padding a good one pays.
+    Each counts the worse way, so that neither shedding a bad episode's weight nor padding a good one pays.
     """
     runs_on, lowest = np.zeros(len(returns), bool), np.inf
     while True:

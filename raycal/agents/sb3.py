@@ -9,7 +9,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from raycal.agents.external import External, nested
+from raycal.agents.external import External
 from raycal.agents.params import widths
 from raycal.errors import InputError, unknown
 
@@ -53,11 +53,21 @@ class Sb3Agent(External):
     def fingerprint(self) -> str:
         return f"{self.name} {version('stable_baselines3')}"
 
+    def deployable(self, params: Mapping[str, Any]) -> Params:
+        """`net_arch` may be written like the built-in agents' `hidden`."""
+        tree = super().deployable(params)
+        policy = tree.get("policy_kwargs", {})
+        if not isinstance(policy, dict):
+            raise InputError("policy_kwargs holds settings by name, such as policy_kwargs.net_arch.")
+        if isinstance(policy.get("net_arch"), int | str):
+            policy["net_arch"] = widths(policy["net_arch"])
+        return tree
+
     def check(self, task: Task, params: Mapping[str, Any]) -> Params:
         import gymnasium
 
         self.require_form(task, self._forms)
-        complete = _with_layers(nested(params))
+        complete = self.deployable(params)
         self._check_names(complete)
         stand_in: gymnasium.Env = gymnasium.Env()
         stand_in.observation_space, stand_in.action_space = task.observation_space, task.action_space
@@ -91,7 +101,7 @@ class Sb3Agent(External):
 
         from raycal.agents.scaled import ScaledEnv
 
-        params = _with_layers(nested(params))
+        params = self.deployable(params)
         policy = params.get("policy_kwargs", {})
         for name, module in (("activation_fn", torch.nn), ("optimizer_class", torch.optim)):
             if isinstance(policy.get(name), str):
@@ -115,13 +125,3 @@ def _arguments(function: Any) -> list[str]:
     return [
         name for name in inspect.signature(function).parameters if name not in RESERVED and name[0] != "_"
     ]
-
-
-def _with_layers(params: Params) -> Params:
-    """`net_arch` may be written like the built-in agents' `hidden`."""
-    policy = params.get("policy_kwargs", {})
-    if not isinstance(policy, dict):
-        raise InputError("policy_kwargs holds settings by name. Give one, such as policy_kwargs.net_arch.")
-    if isinstance(policy.get("net_arch"), int | str):
-        policy["net_arch"] = widths(policy["net_arch"])
-    return params

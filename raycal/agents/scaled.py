@@ -19,7 +19,7 @@ FORMAT = 1
 
 
 class ScaledEnv(gymnasium.Wrapper):
-    """Shows scaled observations, and takes continuous actions in [-1, 1], which stands for the logged range."""
+    """Shows scaled observations, and maps continuous actions from [-1, 1] to the logged range."""
 
     def __init__(self, env: gymnasium.Env, scaling: dict[str, Any]) -> None:
         super().__init__(env)
@@ -27,8 +27,8 @@ class ScaledEnv(gymnasium.Wrapper):
         shape = self.scaling.centre.shape
         if env.observation_space.shape != shape:
             raise InputError(
-                f"The scaling is for {shape[0]} observations, and the environment has {env.observation_space}. "
-                "Give it the log's columns, in the log's order."
+                f"The scaling is for {shape[0]} observations, and the environment has "
+                f"{env.observation_space}. Give it the log's columns, in the log's order."
             )
         self.observation_space = spaces.Box(-np.inf, np.inf, shape)
         self._actions = None

@@ -121,7 +121,7 @@ def scored_run(
         env.close()
     if scored.taken < steps and not scored.diverged:
         raise StudyError(
-            f"{name} returned after {scored.taken:,} of {steps:,} steps. It must call env.step that many times, "
-            "with env.reset() whenever an episode ends."
+            f"{name} returned after {scored.taken:,} of {steps:,} steps. It must call env.step that many "
+            "times, with env.reset() whenever an episode ends."
         )
     return scored.trace()

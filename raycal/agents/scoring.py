@@ -23,10 +23,12 @@ TAIL = 1e-4  # a return counts as whole once all but this share of its weight ha
 
 class Scoring(Settings):
     metric: Metric | None = Field(
-        None,
-        description="Control: the mean return over steps (default) or episodes. Prediction: rmse (default) or nrmse.",
+        default=None,
+        description="steps (default) or episodes for control; rmse (default) or nrmse for prediction.",
     )
-    last: float = Field(1.0, gt=0, le=1, description="The share of each run, at its end, that is scored.")
+    last: float = Field(
+        default=1.0, gt=0, le=1, description="The share of a run, at its end, that is scored."
+    )
 
     def metric_for(self, task: Task) -> Metric:
         """The metric in force. One that does not suit the task is refused."""
@@ -79,7 +81,7 @@ def score(trace: Trace, task: Task, scoring: Scoring | None = None) -> Scores:
     runs, steps = trace.rewards.shape
     first = steps - max(1, round(scoring.last * steps))
     scores, curves = np.full(runs, np.nan), np.full((runs, CURVE_POINTS), np.nan)
-    for run in np.flatnonzero(~trace.diverged):
+    for run in np.flatnonzero(~trace.diverged).tolist():
         scores[run], curves[run] = score_run(trace, run, task, metric, first)
     scores[~np.isfinite(scores)] = np.nan
     return Scores(scores, trace.outside.mean(1), curves)

@@ -68,7 +68,8 @@ def test_a_file_runs_alike_in_another_process_and_folder(tmp_path, monkeypatch):
     monkeypatch.undo()
     code = (
         "import pickle, sys; from tests.agents.probes import drifting; w = drifting('continuous');"
-        "agent, params = pickle.load(sys.stdin.buffer); print(agent.run(w, w.task, params, [0], [2], 30).rewards.sum())"
+        "agent, params = pickle.load(sys.stdin.buffer);"
+        "print(agent.run(w, w.task, params, [0], [2], 30).rewards.sum())"
     )
     there = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps((agent, params)))
     assert float(there) == pytest.approx(trace.rewards[1].sum())
