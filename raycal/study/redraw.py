@@ -59,7 +59,8 @@ def result_so_far(folder: Path) -> dict[str, Any]:
     outcome = findings.outcome
     if outcome.best is None:
         failed = [
-            {"params": each.params, "runs": each.runs, "diverged": each.diverged} for each in outcome.candidates
+            {"params": each.params, "runs": each.runs, "diverged": each.diverged}
+            for each in outcome.candidates
         ]
         return manifest["about"] | no_pick | {"ending": outcome.ending, "candidates": failed}
     if not findings.complete:  # the search has ended, and a later stage has not

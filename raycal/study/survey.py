@@ -20,7 +20,7 @@ STATE_BINS, ACTION_BINS, MOST_CHOICES = 20, 5, 10
 ROLLOUT_STEPS = 600
 SAMPLE = 100_000  # transitions from which the columns to show are chosen
 LAST_PART = 0.2
-FACTS = ("transitions", "episodes", "continuing", "start", "end", "actions", "reward", "target", "notes")
+FACTS = ("transitions", "episodes", "continuing", "start", "end", "actions", "target", "notes")
 
 
 def survey(
@@ -30,7 +30,8 @@ def survey(
     columns = _telling_columns(log, task)
     moved = [column for column in columns if log.columns[column] not in log.disturbances]
     return {
-        "log": {name: summary[name] for name in FACTS},
+        "log": {name: summary[name] for name in FACTS} | {"columns": len(log.columns)},
+        "held_out": models[0].copies > 1,
         "baseline": baseline(log, task, scoring),
         "online_baseline": None if later is None else baseline(later, task, scoring),
         "coverage": [
@@ -68,7 +69,9 @@ def _telling_columns(log: Log, task: Task) -> list[int]:
     if task.target is not None:
         closeness[task.target] = np.inf
     return [
-        int(column) for column in np.argsort(-closeness, kind="stable") if task.high[column] > task.low[column]
+        int(column)
+        for column in np.argsort(-closeness, kind="stable")
+        if task.high[column] > task.low[column]
     ]
 
 
