@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from raycal.cli.flags import flags
+from raycal.study.example import example
 from raycal.study.study import Study
 
 
@@ -18,11 +19,8 @@ def command(study_file: str | None, **given: Any) -> None:
     """
     if study_file:
         study = Study.from_file(study_file, **given)
-    elif "log" in given:
+    elif "log" in given or "collect" in given:
         study = Study(**given)
     else:
-        Study(**given)  # a mistake in the flags should not wait for the example's log
-        from raycal.study.example import example
-
         study = example(**given)
     study.run()

@@ -20,11 +20,11 @@ def example(**overrides: Any) -> Study:
     """DQN's learning rate, tuned on a small simulated log and validated in the environment that made it."""
     if of_a_log := [name for name in overrides if name in LogOptions.model_fields]:
         raise InputError(f"--{of_a_log[0].replace('_', '-')} describes a log. Name the log with --log.")
-    from raycal.testbeds.collect import collect
-
     if not overrides.get("quiet"):
         click.echo(
             f"No log was given, so this is the example: {LOG_STEPS:,} simulated steps of {ENVIRONMENT}."
         )
     params = PARAMS if overrides.get("agent", "dqn") == "dqn" else {}
-    return Study(**{**SETTINGS, "log": collect(ENVIRONMENT, LOG_STEPS), "params": params, **overrides})
+    return Study(
+        **{**SETTINGS, "collect": {"env": ENVIRONMENT, "steps": LOG_STEPS}, "params": params, **overrides}
+    )

@@ -26,7 +26,6 @@ OWN_NAMES = (
     JOURNAL,
     "study.yaml",
     "scaling.json",
-    "log.parquet",
     "pretrained.npz",
     "models",
     "checkpoints",

@@ -13,6 +13,7 @@ from raycal.study.file import anchored
 from raycal.study.folder import log_fingerprint
 from raycal.study.setup import Setup, frozen_params
 from raycal.study.stages import Course
+from raycal.study.study import Study
 from tuners.plan import RULES, Plan
 from tuners.space import parse_space, space_to_data
 
@@ -26,7 +27,7 @@ FREE_TO_CHANGE = {
 def resolved_settings(setup: Setup) -> dict[str, Any]:
     """The study file that repeats this study, less any object that was given in Python."""
     study = setup.study
-    objects = {name for name in ("log", "online", "reconcile") if not _is_text(getattr(study, name))}
+    objects = _objects(study)
     given = study.model_dump(mode="json", exclude_defaults=True, exclude=objects | {"params", "quiet", "out"})
     resolved = {
         "agent": study.agent or setup.agent.name,
@@ -67,6 +68,7 @@ def describe(setup: Setup, out: Path) -> dict[str, Any]:
         label += f" of the discounted sum of {log.target}"
     if study.score_last < 1:
         label += f", in the last {study.score_last:.0%} of each run"
+    unnamed = [word for name in sorted(_objects(study)) for word in (f"--{name}", name.upper())]
     return {
         "metric": {
             "name": "score" if higher else metric.upper(),
@@ -92,7 +94,7 @@ def describe(setup: Setup, out: Path) -> dict[str, Any]:
         else "the later log"
         if task.form == "prediction"
         else _name(study.online),
-        "command": shlex.join(["raycal", "tune", str(out / "study.yaml"), "--out", str(out)]),
+        "command": shlex.join(["raycal", "tune", str(out / "study.yaml"), "--out", str(out), *unnamed]),
     }
 
 
@@ -120,8 +122,13 @@ def course_from_data(data: dict[str, Any]) -> Course:
     return Course(**data | {"space": parse_space(data["space"]), "plan": plan})
 
 
-def _is_text(value: Any) -> bool:
-    return all(isinstance(item, str) for item in (value if isinstance(value, list) else [value]))
+def _objects(study: Study) -> set[str]:
+    """The settings that were given as Python objects, which no study file can hold."""
+
+    def is_text(value: Any) -> bool:
+        return all(map(is_text, value)) if isinstance(value, list) else isinstance(value, str | None)
+
+    return {name for name in ("log", "online", "reconcile") if not is_text(getattr(study, name))}
 
 
 def _name(source: Any) -> str:

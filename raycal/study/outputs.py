@@ -7,8 +7,6 @@ from typing import Any
 
 from raycal.agents.scaled import save_scaling
 from raycal.files import write_text
-from raycal.logs.log import Log
-from raycal.logs.write import write_log
 from raycal.study.conclusion import run_rows
 from raycal.study.file import to_yaml
 from raycal.study.folder import write_json
@@ -19,14 +17,8 @@ from raycal.study.stages import Course, Findings
 
 
 def keep_inputs(setup: Setup, out: Path) -> None:
-    """Write the resolved study file and the scaling. A log that came from no file is saved, to be read again."""
-    settings = resolved_settings(setup)
-    if "log" not in settings:
-        source = setup.study.log
-        if isinstance(source, Log):
-            write_log(source, out / "log.parquet")
-            settings = {"log": "log.parquet"} | settings
-    write_text(out / "study.yaml", to_yaml(settings))
+    """Write the resolved study file and the scaling."""
+    write_text(out / "study.yaml", to_yaml(resolved_settings(setup)))
     save_scaling(setup.task, out / "scaling.json")
 
 

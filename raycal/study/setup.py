@@ -102,10 +102,10 @@ def log_options(study: Study) -> dict[str, Any]:
 
 def _read(study: Study) -> Log:
     options = log_options(study)
-    if study.log is None:
-        raise InputError("The study has no log. Name a file, folder or glob with --log.")
-    log = study.log if isinstance(study.log, Log) else read_log(study.log, **options)
-    if isinstance(study.log, Log):
+    log = _collect(study) if study.log is None else study.log
+    if not isinstance(log, Log):
+        log = read_log(log, **options)
+    else:
         if options.get("predict") == log.target:
             options.pop("predict", None)
         if options:
@@ -122,6 +122,14 @@ def _read(study: Study) -> Log:
             "--gamma belongs to --predict. For a control agent's discount, use --param gamma=0.99."
         )
     return log
+
+
+def _collect(study: Study) -> Log:
+    if "env" not in study.collect:
+        raise InputError("The study has no log. Name a file, folder or glob with --log.")
+    from raycal.testbeds.collect import collect
+
+    return collect(**study.collect)
 
 
 def _check_space(agent: AgentKind, task: Task, space: Space) -> None:

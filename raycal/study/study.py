@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -30,6 +31,9 @@ class Study(LogOptions):
     noun = "setting"
 
     log: list[Text] | Any = _setting(None, "A file, folder or glob.", metavar="PATH")
+    collect: dict[str, Any] = _setting(
+        {}, "For experiments without a log: make one as `raycal collect` does, from env=ID and its options."
+    )
     agent: str | None = _setting(
         None, "dqn, sac, sarsa, td, sb3:PPO and the like, or file.py:train. By default, as the task needs."
     )
@@ -128,6 +132,16 @@ class Study(LogOptions):
         if isinstance(value, bool | int | float | dict):
             raise ValueError(f"A log or an environment is given by its path or name, not as {value!r}.")
         return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator(
+        "steps", "bootstraps", "trials", "runs", "intervals", "online_runs", "cpus", mode="before"
+    )
+    @classmethod
+    def _whole_number(cls, value: Any) -> Any:
+        """`1e4` is a count, and `true` is not."""
+        if isinstance(value, str) and re.fullmatch(r"[\d.]+e\d", value):
+            return float(value)
+        return str(value) if isinstance(value, bool) else value
 
     @field_validator("reconcile")
     @classmethod
