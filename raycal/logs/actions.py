@@ -27,7 +27,8 @@ def read_coded(
         words = set(cells.to_labels(values.filter(np.isnan(readings)))[1]) - set(table.options.missing)
         words = {word for word in words if word.lower() not in cells.NO_READING or word.lower() == "none"}
         numbers = len(np.unique(readings[~np.isnan(readings)]))
-        if not words or numbers > 2 or len(words) > MOST_CHOICES:
+        # A few words among numbers are faults, such as `Shutdown`.
+        if not words or numbers > 2 or np.isnan(readings).mean() < 0.1 or len(words) > MOST_CHOICES:
             return readings
         words |= set(cells.to_labels(values.filter(~np.isnan(readings)))[1])
         labels[name] = sorted(words, key=natural)
@@ -84,7 +85,7 @@ def _choices(values: np.ndarray, bins: int | None, indices: bool) -> np.ndarray 
         return centres.astype(np.float32)
     whole = values.shape[1] == 1 and np.array_equal(values, np.rint(values)) and values.min() >= 0
     if indices and whole and values.max() < min(MOST_CHOICES, max(FEW_VALUES, 2 * len(np.unique(values)))):
-        return np.arange(max(2, values.max() + 1), dtype=np.float32)[:, None]
+        return np.arange(values.max() + 1, dtype=np.float32)[:, None]
     return levels(values)
 
 

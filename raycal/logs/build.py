@@ -66,7 +66,13 @@ def from_transitions(
 
 def chained(states: np.ndarray, next_states: np.ndarray) -> np.ndarray:
     """Whether each transition but the last leads to the state at which the following one begins."""
-    return np.isclose(next_states[:-1], states[1:], rtol=1e-6, atol=0, equal_nan=True).all(axis=1)
+    same = (next_states[:-1] == states[1:]).all(axis=1)
+    rest = np.flatnonzero(~same)
+    # The two may have been printed with different digits.
+    same[rest] = np.isclose(next_states[rest], states[rest + 1], rtol=1e-6, atol=0, equal_nan=True).all(
+        axis=1
+    )
+    return same
 
 
 def side_by_side(columns: Sequence[np.ndarray], rows: np.ndarray | None = None) -> np.ndarray:

@@ -16,8 +16,9 @@ from raycal.logs.names import plain, with_role
 from raycal.logs.options import SECONDS
 from raycal.logs.table import Table
 
-HOUR = 3600.0
 _EXCEL_1970 = 25569
+_SURELY_TIME = ("time", "timestamp", "date", "datetime")
+_TIME_OF_DAY = r"[T ](0?[1-9]|1[013-9]|2\d):|:(0[1-9]|[1-5]\d)"  # other than midnight
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,13 @@ class Clock:
         """The rows with a time that lies within the options' range, and after a training log."""
         seconds = self.seconds
         wanted = np.isfinite(seconds)
-        table.skip_rows(np.flatnonzero(~wanted), f"no valid time in {self.columns[0]!r}")
+        name = self.columns[0]
         if not wanted.any():
-            raise InputError(f"{table.name} has no valid time in {self.columns[0]!r}.")
+            raise InputError(
+                f"Cannot read {table.columns[name][0].as_py()!r} in the column {name!r} as a time. "
+                f"Write 2017-07-01 12:00:00 or seconds, or take the rows in their order with --drop {name!r}."
+            )
+        table.skip_rows(np.flatnonzero(~wanted), f"no valid time in {name!r}")
         show = dates.iso if self.stamps.dated else "{:g} s".format
         span = f"It runs from {show(np.nanmin(self.stamps.local))} to {show(np.nanmax(self.stamps.local))}."
         for option, text in (("start", table.options.start), ("end", table.options.end)):
@@ -74,54 +79,67 @@ class Clock:
 
 def find_clock(table: Table, order: str | None) -> Clock | None:
     """The time from the columns named for it, or else from the first that holds dates."""
+    _stack_pairs(table)
     columns, options = table.columns, table.options
     times, days = (with_role(role, columns, options) for role in ("time", "date"))
     given = "time" in options.role or "date" in options.role
-    if "time" in options.role:
-        days = days if "date" in options.role else times[:1] if len(times) == 2 else days
-        times = times[-1:]
-    counted = any(
-        name != "T" and _rises(table.numbers(name)[:1000])
-        for name in times
-        if not _holds_dates(table, name, True)
-    )
-    # Beside a running count of seconds, a date only says on which day the log was made.
-    days = [name for name in days if not counted or _holds_clock(table, name)]
-    others = [] if given or counted else [name for name in columns if name not in options.drop]
-    candidates = dict.fromkeys([*times, *days, *others])
-    dated = next((name for name in candidates if _holds_dates(table, name, name in times + days)), None)
+    named = times + days
+    candidates = dict.fromkeys(named + ([] if given else [n for n in columns if n not in options.drop]))
+    dated = next((name for name in candidates if _holds_dates(table, name, name in named)), None)
     if dated is not None:
         following = list(columns)[list(columns).index(dated) + 1 :][:1]
         clock = next(
-            (name for name in [*times, *following] if name != dated and _holds_clock(table, name)), None
+            (name for name in times + following if name != dated and _holds_clock(table, name)), None
         )
-        stamps = _read_dates(table, dated, order)
-        if clock is None or np.any(stamps.local % DAY > 0):
-            return Clock([dated], stamps)
-        day = _as_text(columns[dated])
-        day = pc.replace_substring_regex(day, r"[T ]00:00.*", "")
-        both = pc.binary_join_element_wise(day, _as_text(columns[clock]), " ")
-        return Clock([dated, clock], dates.from_text(both, dated, order))
-    for name in [*times, *days]:
+        head = columns[dated][:1000]
+        coarse = 2 * len(head.unique()) < len(head)
+        if clock is not None and not pc.match_substring_regex(_as_text(head), _TIME_OF_DAY).true_count:
+            day = pc.replace_substring_regex(_as_text(columns[dated]), r"[T ](0?0|12):00.*", "")
+            both = pc.binary_join_element_wise(day, _as_text(columns[clock]), " ")
+            return Clock([dated, clock], dates.from_text(both, dated, order))
+        # Beside a running timer, a date that hardly changes only says when the log was made.
+        if not (coarse and any(_rises(table.numbers(name)[:1000]) for name in times if name != dated)):
+            is_text = not pa.types.is_temporal(head.type)
+            values = columns[dated].cast(pa.string()) if is_text else columns[dated]
+            return Clock(
+                [dated], dates.from_text(values, dated, order) if is_text else dates.from_timestamps(values)
+            )
+    if not given and (calendar := _from_calendar(table)):
+        return calendar
+    for name in (name for name in named if name != dated):
         stamps = _read_undated(table, name)
         # `T` is more often a temperature than a time.
-        rising = _rises(stamps.local)
-        if given or (
-            np.isfinite(stamps.local).any()
-            and (rising or plain(name).split("_")[0] not in ("t", "ts", "temps"))
-        ):
+        doubtful = plain(name).split("_")[0] in ("t", "ts", "temps") and not _rises(stamps.local)
+        if given or (np.isfinite(stamps.local).any() and not doubtful) or plain(name) in _SURELY_TIME:
             return Clock([name], stamps)
-        if plain(name) in ("time", "timestamp", "date", "datetime"):
-            raise InputError(
-                f"Cannot read {columns[name][0].as_py()!r} in the column {name!r} as a time. Write times as "
-                f"2017-07-01 12:00:00 or in seconds, or read the rows in their order with --drop {name!r}."
-            )
     for option in ("period", "hold", "start", "end"):
         if getattr(options, option) is not None:
-            raise InputError(
-                f"--{option} needs a time column, and none was found. Name it: --role time=COLUMN."
-            )
+            raise InputError(f"--{option} needs a time column, and none was found. Give --role time=COLUMN.")
     return None
+
+
+def _stack_pairs(table: Table) -> None:
+    """Some historians export each sensor beside a time column of its own."""
+    names = list(table.columns)
+    if len(names) < 4 or len(names) % 2 or "time" in table.options.role:
+        return
+    times = [table.columns[name] for name in names[::2]]
+    if all(map(dates.looks_dated, times)) and not all(map(times[0].equals, times)):
+        table.stack(list(zip(names[::2], names[1::2], strict=True)))
+
+
+def _from_calendar(table: Table) -> Clock | None:
+    """The time from columns for the year, month, day, and so on."""
+    by_plain = {plain(name): name for name in table.columns if name not in table.options.drop}
+    if not by_plain.keys() >= {"year", "month", "day"}:
+        return None
+    used = [by_plain[part] for part in ("year", "month", "day")]
+    seconds = DAY * dates.days_since_1970(*(table.numbers(name).astype(float) for name in used))
+    for part in ("hour", "minute", "second"):
+        if part in by_plain:
+            used.append(by_plain[part])
+            seconds += SECONDS[part] * table.numbers(used[-1])
+    return Clock(used, Stamps(seconds, True))
 
 
 def _rises(numbers: np.ndarray) -> bool:
@@ -157,21 +175,6 @@ def _holds_clock(table: Table, name: str) -> bool:
     return 2 * pc.match_substring_regex(values, r"^\s*(\d+ days?,? )?\d+:\d\d?").true_count > len(values)
 
 
-def _read_dates(table: Table, name: str, order: str | None) -> Stamps:
-    values = table.columns[name]
-    if pa.types.is_temporal(values.type):
-        return dates.from_timestamps(values)
-    try:
-        return dates.from_text(values.cast(pa.string()), name, order)
-    except InputError:
-        # Bare dates may only be told apart once their times of day have joined them.
-        if pc.any(pc.match_substring(values, ":")).as_py() or not any(
-            _holds_clock(table, n) for n in table.columns
-        ):
-            raise
-        return Stamps(np.zeros(1), True)
-
-
 def _read_undated(table: Table, name: str) -> Stamps:
     values = table.columns[name]
     if pa.types.is_duration(values.type):
@@ -199,36 +202,3 @@ def _read_undated(table: Table, name: str) -> Stamps:
         if plain(name).startswith("dat") or (0 < step < 0.05 and abs(step * 1e3 - round(step * 1e3)) > 1e-3):
             return Stamps(np.round((numbers - _EXCEL_1970) * DAY, 2), True)
     return Stamps(numbers * (unit or 1.0), False)
-
-
-def clock_changes(local: np.ndarray, series: np.ndarray) -> tuple[np.ndarray, list[tuple[float, float]]]:
-    """Local times with daylight saving undone, and each change as (undone time, seconds added from then on).
-
-    A change shows on a Sunday night in spring or autumn, as an hour that is missing or logged twice.
-    Only neighbouring rows of the same `series` are compared.
-    """
-    steps = np.diff(local)
-    if not len(steps):
-        return local, []
-    step = float(np.median(steps))
-    odd = np.flatnonzero(((steps <= 0) | (steps > HOUR)) & (series[1:] == series[:-1]))
-    before = local[odd]
-    month = before.astype("datetime64[s]").astype("datetime64[M]").astype(int) % 12 + 1
-    odd = odd[(before // DAY % 7 == 3) & (before % DAY < 4 * HOUR) & np.isin(month, (3, 4, 9, 10, 11))]
-    undone, changes = local.copy(), {}
-    for hour in np.unique(local[odd] // HOUR * HOUR) if 0 < step <= HOUR else []:
-        rows = odd[local[odd] // HOUR * HOUR == hour]
-        back = rows[(steps[rows] <= min(0, step - HOUR / 2)) & (local[rows + 1] >= hour)]
-        if len(back) and len(back) == len(set(series[back])):
-            later = local >= hour + HOUR
-            for row in back:
-                later[row + 1 :] |= (series[row + 1 :] == series[row]) & (local[row + 1 :] >= hour)
-            undone += HOUR * later
-            changes[hour + HOUR] = HOUR
-        elif np.any(np.abs(steps[rows] - step - HOUR) < step / 2) and not np.any(
-            local // HOUR == hour / HOUR + 1
-        ):
-            undone -= HOUR * (local >= hour + 2 * HOUR)
-            changes[hour + HOUR] = -HOUR
-    added = np.cumsum([0.0, *changes.values()])
-    return undone, [(at + added[i], added[i + 1]) for i, at in enumerate(changes)]

@@ -17,7 +17,7 @@ DAY = 86400.0
 _MONTHS = "jan feb|fév mar|mär|mrz apr|avr may|mai jun|juin jul|juil aug|aoû sep oct|okt nov dec|dez|déc"
 _PART = r"\d{1,4}|\pL{3,9}"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_DATE = rf"{_WEEKDAY}(?P<a>{_PART})(?P<mark>[-./ ]) ?(?P<b>{_PART})(?:st|nd|rd|th)?[-./, ]+(?P<c>\d{{1,4}})"
+_DATE = rf"{_WEEKDAY}(?P<a>{_PART})(?P<mark>[-./ ]) *(?P<b>{_PART})(?:st|nd|rd|th)?[-./, ]+(?P<c>\d{{1,4}})"
 _CLOCK = (
     r"(?P<hour>\d{1,2})[:.](?P<minute>\d\d?)(?:[:.](?P<second>\d\d?(?:[.,]\d+)?))? ?(?P<half>[ap]\.?m\.?)?"
 )
@@ -71,6 +71,9 @@ def from_text(text: pa.Array, name: str, order: str | None) -> Stamps:
         text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
     text = pc.replace_substring_regex(text, _COMPACT + r"[t _]?(\d\d)(\d\d)(\d\d)", r"\1-\2-\3 \4:\5:\6")
     text = pc.replace_substring_regex(text, _COMPACT + r"($|[t ])", r"\1-\2-\3\4")
+    text = pc.replace_substring_regex(
+        text, r"^(\pL{3} \pL{3} +\d+) ([\d:.]+(?: \pL+)?) (\d{4})$", r"\1 \3 \2"
+    )
     parts = _extract(text, _STAMP)
     clock, ahead = _time_of_day(parts), None
     zones = _each(parts["zone"], lambda zone: _ZONES.get(zone, np.nan))
@@ -91,7 +94,7 @@ def from_text(text: pa.Array, name: str, order: str | None) -> Stamps:
         # Nobody puts the month first between dots.
         orders = ["dmy"] if second.isalpha() or mark == "." else ["dmy", "mdy"]
         orders += ["ymd"] if len(last) <= 2 and not second.isalpha() else []
-    readings = {key: _days(*fields[key]) * DAY + clock for key in orders}
+    readings = {key: days_since_1970(*fields[key]) * DAY + clock for key in orders}
     if len(orders) == 1:
         return Stamps(readings[orders[0]], True, ahead)
     best, note = _choose(readings, f"{text[sample].as_py()!r} in the column {name!r}")
@@ -161,8 +164,8 @@ def _time_of_day(parts: dict[str, pa.Array], most_hours: float = 24) -> np.ndarr
     return np.where(exists, hour * 3600 + minute * 60 + second, np.nan)
 
 
-def _days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
-    """Days since 1970, and NaN for a date that does not exist."""
+def days_since_1970(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
+    """NaN for a date that does not exist."""
     year = np.where(year < 70, year + 2000, np.where(year < 100, year + 1900, year))
     exists = (year >= 1800) & (year < 2300) & (month >= 1) & (month <= 12) & (day >= 1)
     months = np.where(exists, (year - 1970) * 12 + month - 1, 0).astype(np.int64).astype("datetime64[M]")

@@ -21,7 +21,9 @@ from raycal.logs.table import COMMENT, Piece, check_size
 
 BLOCK = 1 << 24  # characters
 HEAD_LINES = 1000
-ENCODINGS = ["utf_16", "utf_8", "cp1252", "latin_1"]  # the first that fits is meant
+ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]  # the first that fits is meant
+FOOTER_LINES = 20
+_TOTALS = r"(?i:(grand )?totals?|sum|summe|average|avg|mean|min(imum)?|max(imum)?):?$"
 _GARBAGE = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 
 
@@ -50,7 +52,7 @@ def read_text(stream: IO[str], file: str, options: LogOptions, size: int = 0) ->
         return
     head = block.split("\n", HEAD_LINES)[:HEAD_LINES]
     if sum(bool(_GARBAGE.search(line)) for line in head) > len(head) / 2:
-        raise InputError(f"{file} is not text. If it is a log in another format, give it its usual suffix.")
+        raise InputError(f"{file} is not text. Give it the suffix of its format, or name its --encoding.")
     layout = find_layout(head, file)
     check_size(size * len(head) / sum(len(line) + 1 for line in head) * len(layout.names))
     parser = _Parser(layout, options)
@@ -76,6 +78,10 @@ class _Parser:
         self.layout = layout
         self.mark = cells.MARKS.get(options.decimal or "") or layout.mark
         self.width = len(layout.sample[0]) if layout.sample else len(layout.names)
+        # Where rows begin with a word anyway, `Total` is one more such word.
+        self.labelled = 2 * sum(row[0][:1].isalpha() and ":" not in row[0] for row in layout.sample) > len(
+            layout.sample
+        )
         self.numeric: set[int] = set()
         self.words = {"", "Bad", "NaN", "NA"}  # that stand for no reading in a numeric column
         for position, (name, column) in enumerate(zip(layout.names, zip(*layout.sample), strict=False)):  # noqa: B905
@@ -118,21 +124,27 @@ class _Parser:
         if not cells.is_text(first):
             return bool(first.null_count)
         headings = "".join(f"|{re.escape(row[0])}\\s*$" for row in self.layout.headings if row[0])
-        odd = [pc.match_substring_regex(first, rf"^\x{{feff}}?\s*($|#|//{headings})")]
+        odd = [pc.match_substring_regex(first, rf"^\x{{feff}}?\s*($|#|//|{_TOTALS}{headings})")]
         odd += [pc.starts_with(column[:50], ' "') for column in columns if cells.is_text(column)]
         return any(found.true_count for found in odd)
 
     def line_by_line(self, block: str, line: int) -> Piece:
         layout, width = self.layout, len(self.layout.names)
         rows, lines, skipped = [], [], []
-        for offset, row in split_lines(
-            block.replace("\ufeff", "").strip("\x1a").split("\n"), layout.separator
-        ):
+        lone: set[int] = set()
+        # Joined files leave byte-order marks, and old ones end in Ctrl-Z.
+        block = block.replace("\ufeff", "").strip("\x1a")
+        for offset, row in split_lines(block.split("\n"), layout.separator):
             if not any(row) or row in layout.headings:
                 continue
-            if next(filter(None, row)).startswith(("# ", "//")) or (row[0][:1] == "#" and len(row) < width):
+            if (
+                next(filter(None, row)).startswith(("# ", "//"))
+                or (row[0][:1] == "#" and len(row) < width)
+                or (re.match(_TOTALS, row[0]) and not self.labelled)
+            ):
                 skipped.append((line + offset, COMMENT))
             elif len(row) < width or any(row[width:]):
+                lone.update([line + offset] if len(row) == 1 else [])
                 skipped.append((line + offset, f"{len(row)} cells where the header has {width}"))
             elif len(row) < self.width and not row[-1]:
                 skipped.append((line + offset, "fewer cells than the other lines"))
@@ -141,6 +153,8 @@ class _Parser:
             else:
                 rows.append(row)
                 lines.append(line + offset)
+        footer = {number for number in lone if lines and lines[-1] < number <= lines[-1] + FOOTER_LINES}
+        skipped = [(number, COMMENT if number in footer else why) for number, why in skipped]
         columns = {}
         for position, (name, column) in enumerate(zip(layout.names, zip(*rows), strict=False)):  # noqa: B905
             columns[name] = text = pa.array(column, pa.string())

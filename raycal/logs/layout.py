@@ -119,7 +119,7 @@ def _try(lines: list[str], separator: str) -> Layout | None:
             return None
         names, headings, begin = [""] * needed, [], rows[data[0]][0]
     else:
-        header = _header([(p, rows[p][1]) for p in wide if p < first], width)
+        header = _header(rows, [p for p in wide if p < first], first, width)
         first = next(p for p in range(header + 1, first + 1) if p == first or _has_values(rows[p][1], valued))
         headings, begin = [row for _, row in rows[header:first]], rows[first][0]
         names = [re.sub(r"^#\s*", "", rows[header][1][0]), *rows[header][1][1:]]
@@ -144,14 +144,17 @@ def _names_in(row: list[str]) -> int:
     return len({cell for cell in row if cell and not _is_value(cell)})
 
 
-def _header(candidates: list[tuple[int, list[str]]], width: int) -> int:
-    """Of the rows above the data, the one with the most different names that is no row of units."""
-    most = max(_names_in(row) for _, row in candidates)
+def _header(rows: list[tuple[int, list[str]]], candidates: list[int], first: int, width: int) -> int:
+    """Of the rows above the data, the one that looks most like names and least like a title or units."""
+    most = max(_names_in(rows[position][1]) for position in candidates)
 
-    def merit(candidate: tuple[int, list[str]]) -> tuple[bool, bool, int, int]:
-        position, row = candidate
+    def merit(position: int) -> tuple[int, ...]:
+        line, row = rows[position]
         units = 2 * sum(bool(_UNIT.fullmatch(cell.lower())) for cell in row) >= sum(map(bool, row))
+        remark = row[0].startswith(("#", "//")) and position + 1 < first
+        adjoins = rows[first][0] - line == first - position
         # In a narrow table, `Site,North` above the header is as wide as the header.
-        return 2 * _names_in(row) > most, not units, _names_in(row), position if width <= 2 else -position
+        nearest = position if width <= 2 else -position
+        return 2 * _names_in(row) > most, not remark, not units, adjoins, _names_in(row), nearest
 
-    return max(candidates, key=merit)[0]
+    return max(candidates, key=merit)

@@ -116,7 +116,8 @@ class Log:
     @classmethod
     def unpack(cls, arrays: dict[str, np.ndarray], data: dict[str, Any]) -> Log:
         values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
-        return cls(**values | arrays)
+        values.update(arrays)
+        return cls(**values)
 
     def __repr__(self) -> str:
         return (

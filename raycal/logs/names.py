@@ -10,25 +10,27 @@ _UNIT = "|".join(SECONDS)
 _STATE = r"(states?|obs|observations?)"
 _USUAL = {
     "time": r"((date|local|utc|unix|epoch|elapsed|sample|event|log|sim|wall)_?)?"
-    rf"(time(_?stamp)?|ts|t|zeit(stempel)?|uhrzeit|temps|heure|hora|tijd|elapsed|unix|seconds|secs?)"
-    rf"(_(utc|local|unix|{_UNIT}))?",
+    rf"(time(_?stamp)?|stamp|ts|t|zeit(stempel)?|uhrzeit|temps|heure|hora|tijd|elapsed|unix|seconds|secs?)"
+    rf"(_(utc|local|unix|(in_)?({_UNIT})))?",
     "date": r"date|datum|fecha",
     "tag": r"(tag|sensor|signal|variable|point|channel|metric|parameter|item|field)(_?(name|id|path))?|name",
     "value": r"(tag_?)?val(ue)?|reading|wert|messwert",
     "state": rf"((current|cur)_)?({_STATE}(_.+|\d+)?|[so](_?\d+|_t)?)",
     "action": r"(actions?|act)(_?\d+)?|a(_?\d+|_t)?",
-    "reward": r"rewards?|rews?|r(_t)?",
-    "episode": r"(episodes?|eps?|traj|trajectory|rollout)(_?(id|index|idx|number|num|no))?",
+    "reward": r"(next_)?rewards?|rews?|r(_t)?",
+    # In a plant log, `R` and `A` are sensors.
+    "plant reward": r"rewards?",
+    "episode": r"(episodes?|ep|eps(?=_id)|traj|trajectory|rollout)(_?(id|index|idx|number|num|no))?",
     "stream": r"env_?(id|index|idx)",
     "step": r"(time_?)?steps?(_?(id|index|idx|number))?|transition_number|frame_index",
     "first": r"episode_starts?|is_first|first",
-    "done": r"(is_)?dones?|terminals?",
-    "terminated": r"(is_)?terminateds?|terminations?|is_terminal",
-    "truncated": r"(is_)?truncateds?|truncations?|time_?outs?|(infos?_)?time_?limit_truncated",
+    "done": r"(is_|next_)?dones?|terminals?",
+    "terminated": r"(is_|next_)?terminateds?|terminations?|is_terminal",
+    "truncated": r"(is_|next_)?truncateds?|truncations?|time_?outs?|(infos?_)?time_?limit_truncated",
     "last": r"episode_(terminals|ends?)|is_last",
     "time_limit": r"time_limit",
 }
-_NEXT = re.compile(r"^(next|new)_?|_(next|prime|tp1)(?=_|\d|$)")
+_NEXT = re.compile(r"^(next|new)_?|^n(?=s_\d+$)|_(next|prime|tp1)(?=_|\d|$)")
 _BRACKETED = re.compile(r"\s*[\[(][^\[\]()]*[^\[\]()\d][^\[\]()]*[\])]$")
 
 

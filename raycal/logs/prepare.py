@@ -39,7 +39,8 @@ def _counts(name: str, values: np.ndarray) -> bool:
     rises, falls = steps[steps > 0], int(np.sum(steps < 0))
     if len(rises) < 50 * falls:
         return False
-    if _COUNTER.search(plain(name)):
+    # Unix times are too large for float32 to show their steps.
+    if _COUNTER.search(plain(name)) or values[0] > 1e8:
         return True
     regular = len(rises) >= max(5, len(steps) / 2) and np.ptp(rises) <= 0.02 * rises.mean()
     whole = len(rises) >= 20 and np.array_equal(values, np.rint(values))

@@ -25,10 +25,12 @@ class Roles:
 
     @classmethod
     def find(cls, names: list[str], options: LogOptions, episodic: bool = False) -> Roles:
-        rewards = with_role("reward", names, options)
+        rewards = with_role("reward" if episodic else "plant reward", names, options)
         actions = find_all(options.action, names)
         if not actions and options.predict is None and (episodic or rewards or options.reward is not None):
-            actions = usual_actions(names, options)
+            actions = [
+                name for name in usual_actions(names, options) if episodic or name.lower().startswith("act")
+            ]
         reward, expression = (rewards[0] if rewards and actions else None), None
         if options.reward is not None:
             if not actions:
@@ -64,7 +66,9 @@ class Roles:
                 raise InputError(f"{table.name} lacks a column of the training log. {error}") from None
         options, known = table.options, list(dict.fromkeys([*names, *table.columns, *self.needed]))
         sensed = columns_in(self.expression or "")
-        rewards = [name for name in names if self.actions and is_usual("reward", name) and name not in sensed]
+        rewards = [
+            name for name in names if self.actions and is_usual("plant reward", name) and name not in sensed
+        ]
         table.dropped |= {name: "another reward is used" for name in rewards if name != self.reward}
         names = [name for name in names if name not in rewards]
         kept, dropped = find_all(options.keep, known) or names, find_all(options.drop, known)

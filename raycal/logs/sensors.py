@@ -106,13 +106,13 @@ class Sensors:
         return readings
 
     def check_repeats(self) -> None:
-        """Refuse a log in which many rows share a time and differ. Take the columns first."""
+        """Refuse a log in which many rows share a time and differ in the columns taken."""
         line, clashes = self.timeline, self._repeats[self._clashes]
         if len(clashes) > max(3, CLASHING_SHARE * len(line.rows)):
             raise InputError(
                 f"{len(clashes):,} rows repeat a time with other readings, first at "
-                f"{self.table.place(line.rows[clashes[0] + 1])}. If the rows are of several units or runs, name "
-                "their column with --role episode=COLUMN; if each is one reading, with --role tag=COLUMN and "
+                f"{self.table.place(line.rows[clashes[0] + 1])}. If they are of several units or runs, "
+                "give --role episode=COLUMN. If each is one reading, give --role tag=COLUMN and "
                 "--role value=COLUMN. If the times were rounded, export them in full."
             )
         if len(self._repeats):

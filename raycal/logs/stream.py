@@ -84,7 +84,7 @@ def _readings(
             table.dropped[name] = "text"
             continue
         if name == roles.reward:
-            rewards = line.total(found, ahead=not is_usual("reward", name))
+            rewards = line.total(found, ahead=not is_usual("plant reward", name))
         values = line.sample(found, zero)
         why = None if "columns" in fitted else _why_not(name, found, values, line, table)
         if why and name == roles.target and why.startswith("constant"):

@@ -18,7 +18,7 @@ from raycal.logs.options import LogOptions
 MOST_VALUES = 1_000_000_000
 LISTED = 100  # skipped lines that are reported one by one
 CORRUPT_LINES, CORRUPT_SHARE = 3, 0.02  # more than both is an error
-COMMENT = "a comment"
+COMMENT = "a comment"  # or a footer: reported, but not corrupt
 
 
 @dataclass
@@ -66,6 +66,8 @@ class Table:
             why = "".join(f" Line {line['line']}: {line['reason']}." for line in self.skipped[:1])
             raise InputError(f"{self.name} holds no rows of data.{why}")
         self._lines = np.concatenate(lines)
+        counts = np.diff([*self._file_starts, self.rows])
+        self.file_of = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
         self.columns: dict[str, pa.Array] = {}
         for name in list(chunks):
             self.columns |= self._join(name, chunks.pop(name))
@@ -75,11 +77,8 @@ class Table:
     def name(self) -> str:
         return self.files[0] + (f" with {len(self.files) - 1} more files" if len(self.files) > 1 else "")
 
-    def file_of(self, rows: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self._file_starts, rows, side="right") - 1
-
     def place(self, row: int) -> str:
-        return f"{self.files[self.file_of(np.array(row))]}, line {self._lines[row]}"
+        return f"{self.files[self.file_of[row]]}, line {self._lines[row]}"
 
     def numbers(self, name: str) -> np.ndarray:
         """A column in its full precision, with NaN where it holds no number."""
@@ -95,6 +94,23 @@ class Table:
             absent |= readings == sentinel
         return np.where(absent, np.float32("nan"), readings) if absent.any() else readings
 
+    def stack(self, pairs: list[tuple[str, str]]) -> None:
+        """Turn sensors that each have a time column of their own into the long form."""
+        parts, lines, files = [], [], []
+        for time, name in pairs:
+            rows = np.flatnonzero(cells.to_labels(self.columns[time])[0] >= 0)
+            tags = pa.repeat(name, len(rows))
+            parts.append([self.columns[time].take(rows), tags, self.columns[name].take(rows)])
+            lines.append(self._lines[rows])
+            files.append(self.file_of[rows])
+        stacked = [
+            pa.concat_arrays([part.cast(pa.string()) for part in column])
+            for column in zip(*parts, strict=True)
+        ]
+        self.columns = dict(zip(("time", "tag", "value"), stacked, strict=True))
+        self._lines, self.file_of = np.concatenate(lines), np.concatenate(files)
+        self.rows = len(self._lines)
+
     def is_sparse(self) -> bool:
         """Whether most readings are absent, as where each column is stored only when it changes."""
         rows = np.linspace(0, len(self._lines) - 1, 1000).astype(int)
@@ -107,7 +123,7 @@ class Table:
     def skip_rows(self, rows: np.ndarray, reason: str) -> None:
         """Report rows that turned out to be corrupt."""
         for row in rows[:LISTED]:
-            self._skip(self.files[self.file_of(row)], int(self._lines[row]), reason)
+            self._skip(self.files[self.file_of[row]], int(self._lines[row]), reason)
         self.skipped_count += len(rows[LISTED:])
         self._corrupt += len(rows[LISTED:])
         self._check_corrupt()

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from raycal.errors import InputError
-from raycal.logs.clock import Clock, clock_changes
+from raycal.logs.clock import Clock
+from raycal.logs.daylight import clock_changes
 from raycal.logs.table import Table, check_size
 
 HOLD_STEPS = 10
@@ -99,7 +100,7 @@ def lay_out(
 ) -> Timeline:
     """Put rows in order and choose the steps. `runs` and `tags` give each row's episode and tag."""
     if clock is None:
-        runs = table.file_of(rows) if runs is None else runs
+        runs = table.file_of[rows] if runs is None else runs
         order = np.argsort(runs, kind="stable")
         begins = np.diff(runs[order], prepend=-2) != 0
         times = np.arange(len(rows), dtype=float)
@@ -123,7 +124,7 @@ def lay_out(
                 f"The clock changes {len(changes)} time(s) for daylight saving; that is no gap."
             )
     elif not clock.stamps.dated and runs is None and tags is None:
-        runs = _restarts(times, table.file_of(rows))
+        runs = _restarts(times, table.file_of[rows])
     runs = np.zeros(len(rows), int) if runs is None else runs
     if np.any(np.diff(times) < 0) or np.any(np.diff(runs) < 0):
         order = np.lexsort((times, runs))

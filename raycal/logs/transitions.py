@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from raycal.errors import InputError
-from raycal.logs import cells, prepare
+from raycal.logs import cells
 from raycal.logs.actions import levels, read_coded
 from raycal.logs.build import side_by_side
 from raycal.logs.clock import Clock
 from raycal.logs.episodes import Episodes, Steps, find_episodes, from_arrival, in_order
+from raycal.logs.expression import columns_in, compile_reward
 from raycal.logs.log import Log
-from raycal.logs.names import find_all, is_usual, natural, plain, predecessor, with_role
+from raycal.logs.names import is_usual, predecessor, with_role
 from raycal.logs.roles import Roles, usual_actions
+from raycal.logs.states import paired_columns, state_columns
 from raycal.logs.table import Table
 
 FLAGS = ("first", "last", "done", "terminated", "truncated")
@@ -25,11 +27,16 @@ def holds_transitions(table: Table, clock: Clock | None) -> bool:
     names, options = list(table.columns), table.options
     if not options.action and not usual_actions(names, options):
         if any(role in options.role for role in ("next_state", *FLAGS)) or (
-            any(is_usual("state", predecessor(name) or "") for name in names) and options.predict is None
+            any(is_usual("state", predecessor(name) or "") for name in names if name not in options.drop)
+            and options.predict is None
         ):
             raise InputError(f"Found no action among {', '.join(names[:20])}. Name its column with --action.")
         return False
-    if "next_state" in options.role or _successors(names) or any(with_role(r, names, options) for r in FLAGS):
+    if (
+        "next_state" in options.role
+        or paired_columns(names)
+        or any(with_role(r, names, options) for r in FLAGS)
+    ):
         return True
     rewarded = options.reward is None and bool(with_role("reward", names, options))
     if with_role("episode", names, options):
@@ -49,11 +56,11 @@ def read_transitions(
     roles = Roles.find(names, options, episodic=True)
     markers = {role: name for role in MARKERS for name in with_role(role, names, options)[:1]}
     roles.others = dict.fromkeys(clock.columns if clock else [], "time") | {n: r for r, n in markers.items()}
-    states, successors = _state_columns(table, roles, fitted)
+    states, successors = state_columns(table, roles, fitted)
     rows = clock.rows_in_range(table, after) if clock else np.arange(table.rows)
     labels = fitted.setdefault("labels", {})
 
-    def matrix(columns: list[str], coded: bool = False) -> np.ndarray | None:
+    def matrix(columns: list[str], coded: bool = False) -> Any:
         parts = [
             read_coded(table, n, table.columns[n], labels) if coded else table.readings(n) for n in columns
         ]
@@ -65,17 +72,27 @@ def read_transitions(
         return side_by_side(parts, rows) if parts else None
 
     rewards = matrix([roles.reward] if roles.reward else [])
+    scored = columns_in(roles.expression or "")
+    if roles.expression and scored and not {*scored} & {*states, *roles.actions}:
+        # Arithmetic on what was logged for each step, such as `-cost`, is one more reward column.
+        logged = matrix(scored)
+        rewards = compile_reward(roles.expression, scored, [])(logged, logged)[:, None]
+        rewards[np.isinf(rewards)] = np.nan
+        roles.others |= dict.fromkeys(scored, "reward")
+        table.dropped = {name: why for name, why in table.dropped.items() if name not in scored}
+        roles.expression = None
     found = {role: _marker(table, role, name)[rows] for role, name in markers.items()}
     limits = found.pop("time_limit", np.zeros(1))
     steps = Steps(
-        states=matrix(states),  # type: ignore[arg-type]
+        states=matrix(states),
         next_states=matrix(successors),
         actions=matrix(roles.actions, coded=True),
         rewards=None if rewards is None else rewards[:, 0],
-        file=table.file_of(rows),
+        file=table.file_of[rows],
         times=clock.seconds[rows] if clock else None,
         **{role: found.get(role) for role in MARKERS if role != "time_limit"},
     )
+    table.columns.clear()
     steps = in_order(steps)
     period = _even_step(steps.times)
     stated = options.time_limit or int(np.nan_to_num(limits, posinf=0).max(initial=0)) or None
@@ -95,63 +112,6 @@ def read_transitions(
             log, rewards=rewards, continuing=True, time_limit=None, terminated=log.terminated & False
         )
     return (log if options.period is None else _subsampled(log, options.period, options.bins)), roles
-
-
-def _successors(names: list[str]) -> dict[str, str]:
-    """For each column that has one, the column of its next value."""
-    by_plain = {plain(name): name for name in names}
-    pairs = {by_plain.get(predecessor(name) or ""): name for name in names}
-    return {state: name for state, name in pairs.items() if state is not None}
-
-
-def _state_columns(table: Table, roles: Roles, fitted: dict[str, Any]) -> tuple[list[str], list[str]]:
-    """The columns of the state, and those of the next state if the log has them."""
-    options = table.options
-    unused = [n for n in table.columns if n not in {*roles.others, *roles.actions, roles.reward}]
-    named = find_all(options.role.get("next_state", []), unused)
-    marked = [name for name in unused if is_usual("state", predecessor(name) or "")]
-    pairs = _successors(unused)
-    rest = [name for name in unused if name not in {*named, *marked, *pairs.values()}]
-    states = with_role("state", rest, options)
-    if "state" not in options.role:
-        # `s` beside `x` and `v` is one more variable, while `obs_0` beside them is the state.
-        states = [n for n in states if len(plain(n).split("_")[0].rstrip("0123456789")) > 1] or (
-            states if len(states) > 1 or marked else []
-        )
-        states = list(pairs) if pairs.keys() >= set(states) else states
-        if len({plain(name).rstrip("0123456789") for name in states}) == 1:
-            states.sort(key=natural)
-        if options.keep or not states:
-            spare = [name for name in rest if name not in states]
-            states += spare if options.keep else [name for name in spare if _is_reading(table, name)]
-        wanted = dict.fromkeys([*roles.needed, *fitted.get("columns", [])])
-        states += [name for name in wanted if name in rest and name not in states]
-    successors = named or [pairs[name] for name in states if name in pairs] or sorted(marked, key=natural)
-    kept = roles.observed(states, table, fitted)
-    if len(successors) == len(states):
-        pairs = dict(zip(states, successors, strict=True))
-    elif successors and (named or any(name not in pairs for name in kept)):
-        raise InputError(
-            f"The state has {len(states)} columns ({', '.join(states[:8])}), but the next state has "
-            f"{len(successors)} ({', '.join(successors[:8])}). Name them with --role state=... and "
-            "--role next_state=..."
-        )
-    if not kept:
-        raise InputError(f"Found no state in {table.name}. Name its columns with --role state=PATTERN.")
-    successors = [pairs[name] for name in kept] if successors else []
-    roles.others |= dict.fromkeys(successors, "next state")
-    for name in unused:
-        if name not in kept and name not in successors:
-            table.dropped.setdefault(name, "not part of the state")
-    return kept, successors
-
-
-def _is_reading(table: Table, name: str) -> bool:
-    """Whether a column without a telling name can be part of the state."""
-    why = prepare.why_useless(name, table.readings(name))
-    if why and not why.startswith("constant"):
-        table.dropped[name] = why
-    return name not in table.dropped and not plain(name).startswith(("prev_", "info", "action_", "return"))
 
 
 def _marker(table: Table, role: str, name: str) -> np.ndarray:

@@ -34,6 +34,10 @@ def test_useless_columns_are_dropped_with_their_reason():
     assert read_log(frame, keep=["meter", "*l*"], drop="valve").columns == ("flow", "meter")
 
 
+def test_short_names_are_sensors():
+    assert read_log(plant().set_axis(["time", "A", "R", "T"], axis=1)).columns == ("A", "R", "T")
+
+
 def test_a_lone_ramp_is_kept_with_a_note():
     log = read_log(plant()[["time"]].assign(level=np.arange(40) / 2))
     assert (log.columns, log.reading["dropped_columns"]) == (("level",), {})

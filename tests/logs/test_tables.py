@@ -37,6 +37,15 @@ TEXTS = {
     "empty rows": "\n" + CSV.replace("\n", "\n\n", 5).replace("\n", "\n,,,\n", 2),
     "trailing separator": HEADER + "\n" + BODY.replace("\n", ",\n"),
     "titles": "Export 7 of the plant\nSite,North\nMade,2024-04-01,10:00\n\n" + CSV,
+    "remarks": "# exported by me, today, in full, unchecked\n" + CSV,
+    "a title with commas": "North plant, line 2, left side, raw export\n\n" + CSV,
+    "ctime": dated("%a %b %d %H:%M:%S %Y"),
+    "calendar columns": dated("%Y|%m|%d|%H|%M")
+    .replace("|", ",")
+    .replace("time", "Year,Month,Day,Hour,Minute"),
+    "elapsed seconds too": FRAME.assign(elapsed=60 * np.arange(40))
+    .rename(columns={"time": "When"})
+    .to_csv(index=False),
     "separator hint": "sep=,\n" + CSV,
     "units": f"{HEADER}\n,°C,l/h,%\n{BODY}",
     "joined files": CSV.replace("2024-03-13 00:00", f"{HEADER}\n2024-03-13 00:00"),
@@ -122,6 +131,19 @@ def test_a_folder_a_glob_a_list_and_an_archive(expected, tmp_path):
         tmp_path / "all.zip",
     ):
         assert_same(read_log(source), expected)
+
+
+def test_totals_and_a_footer_are_no_readings(expected, read_text):
+    footer = "Total,1,2,3\nMin,1,2,3\nMax,1,2,3\nAverage,1,2,3\n\nChecked\nby Kim\nPage 1\nEnd\n"
+    assert_same(read_text(CSV + footer), expected)
+    timeless = read_text(FRAME.iloc[:, 1:].to_csv(index=False) + "Total,1,2\n")
+    np.testing.assert_array_equal(timeless.states, expected.states)
+
+
+def test_a_time_column_beside_each_sensor(read_text):
+    late = FRAME[["time", "valve"]][7:].reset_index(drop=True)
+    log = read_text(pd.concat([FRAME[["time", "flow"]], late], axis=1).to_csv(index=False))
+    np.testing.assert_array_equal(log.states, FRAME[["flow", "valve"]][7:].to_numpy(np.float32))
 
 
 def test_a_file_for_each_sensor(expected, tmp_path):

@@ -74,6 +74,13 @@ def test_columns_can_be_named():
     assert_same(read_log(table, action="push", reward="gain", role=role), EXPECTED, names=False)
 
 
+def test_a_reward_may_be_arithmetic_on_logged_columns_or_on_the_next_state():
+    costs = TABLE.drop(columns="reward").assign(cost=-TABLE["reward"], eps=np.linspace(1, 0.1, len(TABLE)))
+    assert_same(read_log(costs, reward="-cost"), EXPECTED)
+    log = read_log(TABLE, reward="obs_0 - action")
+    np.testing.assert_allclose(log.rewards, TABLE["next_obs_0"] - TABLE["action"], atol=1e-6)
+
+
 def test_observations_keep_their_natural_order_and_constants():
     table, expected = steps(width=12)
     table = table.assign(obs_5=1.0, next_obs_5=1.0)
