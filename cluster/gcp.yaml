@@ -34,7 +34,7 @@ available_node_types:
             sourceImage: projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-amd64
   worker:
     min_workers: 0
-    resources: { CPU: 16 }
+    resources: { CPU: 16, memory: 44_000_000_000 } # of 64 GB; the object store has the rest
     node_config:
       machineType: n2-standard-16
       scheduling: { provisioningModel: SPOT, instanceTerminationAction: DELETE }

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from raycal.errors import InputError
+from tuners.errors import SetupError
+from tuners.plan import Execution
 
 SECONDS_TO_ANSWER = 5
+MINUTES_FOR_A_NODE = 15
 
 
 def find_cluster(address: str | None) -> str | None:
@@ -55,6 +59,40 @@ def join(stack: ExitStack, address: str, **options: Any) -> str | None:
             _become_node(stack, address)
         stack.callback(ray.shutdown)
         return ray.init(address=address, **options).dashboard_url
+
+
+def require_a_node(execution: Execution, say: Callable[[str], None]) -> None:
+    """Refuse a trial that fits no node. An autoscaler first gets its chance to start one."""
+    from ray.util import placement_group, remove_placement_group
+
+    from tuners.resources import count_workers, needs
+
+    try:
+        count_workers(replace(execution, elastic=False))
+    except SetupError as error:
+        if not has_autoscaler():
+            raise
+        say(f"{error} Waiting up to {MINUTES_FOR_A_NODE} minutes for the autoscaler to do so.")
+        demand = placement_group([needs(execution)])
+        try:
+            if not demand.wait(60 * MINUTES_FOR_A_NODE):
+                raise
+        finally:
+            remove_placement_group(demand)
+
+
+def has_autoscaler() -> bool:
+    """Ray's launcher and KubeRay give each node this label, and a plain `ray start` does not."""
+    import ray
+
+    return any("ray.io/node-group" in node["Labels"] for node in ray.nodes())
+
+
+def several_nodes() -> bool:
+    """Now, or once the study has made the cluster grow."""
+    import ray
+
+    return has_autoscaler() or sum(node["Alive"] for node in ray.nodes()) > 1
 
 
 def _become_node(stack: ExitStack, address: str) -> None:

@@ -9,7 +9,7 @@ from raycal.agents.params import widths
 from raycal.errors import InputError
 from raycal.study.setup import Setup
 
-GB = 2**30
+GB = 10**9
 BYTES_PER_STEP = 26  # a run's trace, and two float64 arrays while it is scored
 BYTES_PER_WEIGHT = 16  # float32: itself, its gradient and Adam's two moments
 
@@ -23,6 +23,12 @@ def trial_bytes(setup: Setup) -> int:
         options = [largest | {name: value} for value in dimension.extremes()]
         largest = max(options, key=lambda params: _run_bytes(setup, params))
     return setup.plan.copies * min(setup.plan.round_size, setup.plan.runs) * _run_bytes(setup, largest)
+
+
+def reserved_bytes(setup: Setup) -> int:
+    """What a trial asks Ray for. A small one asks for none: not every autoscaler knows its nodes' memory."""
+    size = trial_bytes(setup)
+    return size if size > GB / 2 else 0
 
 
 def require_room_here(setup: Setup) -> None:

@@ -14,9 +14,9 @@ from raycal.study import manifest
 from raycal.study.conclusion import conclude
 from raycal.study.fitting import fit_model, pretrained_weights
 from raycal.study.folder import claim, fingerprint, update_manifest
-from raycal.study.join import find_cluster, lasting
+from raycal.study.join import find_cluster, has_autoscaler, lasting, require_a_node, several_nodes
 from raycal.study.journal import Journal
-from raycal.study.memory import require_room_here, require_room_in_store
+from raycal.study.memory import require_room_here, require_room_in_store, reserved_bytes
 from raycal.study.outputs import keep_inputs, write_results
 from raycal.study.pool import Pool
 from raycal.study.redraw import keep_report, keep_survey
@@ -40,6 +40,8 @@ def run_study(study: Study) -> Result:
         identity = manifest.identity(setup)
         out = lasting((study.out or Path("runs", f"study-{fingerprint(identity)[:8]}")).expanduser())
         with claim(out, identity) as journal:
+            for partial in (*out.glob(".*.partial"), *out.glob("models/.*.partial")):
+                partial.unlink()  # left by a kill in mid-write
             _announce(setup, journal, terminal)
             keep_inputs(setup, out)
             resuming = bool(journal.runs)
@@ -106,8 +108,20 @@ def _run_on_ray(
             terminal.say(f"Ray dashboard: {cluster.dashboard}{token}")
         work = setup.agent, setup.task, setup.scoring, setup.steps, study.intervals, study.device
         trial = WatchedTrial(store, *work, study=name, patience=None if study.trial_timeout else PATIENCE)
-        gpus = 1 if study.device == "cuda" else 0
-        execution = Execution(name, gpus=gpus, workers=study.cpus, trial_timeout=study.trial_timeout)
+        execution = Execution(
+            name,
+            gpus=1 if study.device == "cuda" else 0,
+            memory=reserved_bytes(setup),
+            workers=study.cpus,
+            elastic=bool(address) or has_autoscaler(),
+            trial_timeout=study.trial_timeout,
+        )
+        if study.search == "pbt" and not study.checkpoints and several_nodes():
+            raise InputError(
+                "PBT on several nodes needs a place that all of them share. Give a path or bucket with "
+                "--checkpoints, or use --search optuna, which needs none."
+            )
+        require_a_node(execution, terminal.say)
         storage = (
             f"{study.checkpoints}/{name}-{fingerprint(manifest.identity(setup))}"
             if study.checkpoints
