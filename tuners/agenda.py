@@ -35,6 +35,10 @@ class Agenda:
                 return job
         return None
 
+    def work_ahead(self) -> Job | None:
+        """A job that may be wanted later, for a worker that would otherwise idle."""
+        return None
+
     def record(self, runs: Sequence[Run]) -> None:
         self.ledger.add(runs)
 

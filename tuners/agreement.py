@@ -29,6 +29,8 @@ def regret(pick: int, true_runs: Sequence[Run]) -> float | None:
     A pick that diverged has regret 1. Where the median candidate diverged, the worst that did not stands in.
     """
     table = Table(true_runs)
+    if pick not in table.row:
+        return None
     means = _means(table)
     healthy = len(table.healthy)
     if table.diverged[table.row[pick]]:

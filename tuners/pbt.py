@@ -18,8 +18,9 @@ from tuners.jobs import Job, Run
 from tuners.outcome import Outcome
 from tuners.plan import Execution, Plan
 from tuners.population import Population, stage
-from tuners.session import Session, Worker, lost_worker
+from tuners.session import Session
 from tuners.space import Params, parse_space
+from tuners.worker import Worker, lost_worker
 
 
 class Member(Protocol):
@@ -64,7 +65,7 @@ def train_population(
 
     while not should_end():
         session = Session(execution, should_end)
-        checkpoints = Checkpoints(storage, shared)
+        checkpoints = Checkpoints(storage, shared, execution.elastic)
         checkpoints.require(population)
         try:
             session.run(
@@ -87,9 +88,9 @@ def train_population(
 class Checkpoints:
     """A folder per interval and member. Each is complete before its runs reach the journal."""
 
-    def __init__(self, storage: str | Path, shared: bool) -> None:
+    def __init__(self, storage: str | Path, shared: bool, elastic: bool) -> None:
         bucket = "://" in str(storage)
-        if not (bucket or shared) and sum(node["Alive"] for node in ray.nodes()) > 1:
+        if not (bucket or shared) and (elastic or sum(node["Alive"] for node in ray.nodes()) > 1):
             raise SetupError("PBT on several nodes needs a folder or bucket that all of them can reach.")
         self.uri = str(storage) if bucket else str(Path(storage).resolve())
         self.files, self.root = pyarrow.fs.LocalFileSystem(), self.uri

@@ -79,9 +79,9 @@ class Execution:
     name: str = "search"  # shown in the Ray dashboard
     cpus: float = 1  # per trial
     gpus: float = 0  # per trial
-    workers: int | None = (
-        None  # trials at once; by default what the cluster holds, and more makes it scale up
-    )
+    memory: int = 0  # bytes per trial
+    workers: int | None = None  # the most trials at once; by default all that the cluster holds
+    elastic: bool = False  # the cluster can grow: ask for more than it holds, and wait if it holds none
     time_budget: float | None = None  # seconds from the call
     trial_timeout: float | None = None  # seconds after which a trial counts as hung
     retries: int = 3  # of a trial whose worker died

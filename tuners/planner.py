@@ -46,8 +46,21 @@ class Planner(Agenda):
     def has_result(self) -> bool:
         return self.outcome().best is not None
 
-    def next_job(self) -> Job | None:
-        return super().next_job() or self._work_ahead()
+    def work_ahead(self) -> Job | None:
+        """The job that the next decision is likeliest to want.
+
+        Its runs wait in the ledger, and count only if a decision asks for them.
+        """
+        if self.finished or self._step[0].stage == CONFIRM:
+            return None
+        means = {job.candidate: self._mean(job) for job in self._step}
+        hopeful = sorted((-mean, candidate) for candidate, mean in means.items() if mean is not None)
+        for _, candidate in hopeful:
+            job = self._next_job_of(candidate)
+            for part in job.split() if self.plan.single_runs else [job]:
+                if claimed := self._claim(part):
+                    return claimed
+        return None
 
     def record(self, runs: Sequence[Run]) -> None:
         super().record(runs)
@@ -126,22 +139,6 @@ class Planner(Agenda):
             turns = [(turn, single) for job in jobs for turn, single in enumerate(job.split())]
             jobs = [single for _, single in sorted(turns, key=lambda pair: pair[0])]
         self._queue += jobs
-
-    def _work_ahead(self) -> Job | None:
-        """A job for a worker that would idle until the next decision: the likeliest to be wanted then.
-
-        Its runs wait in the ledger, and count only if a decision asks for them.
-        """
-        if self.finished or self._step[0].stage == CONFIRM:
-            return None
-        means = {job.candidate: self._mean(job) for job in self._step}
-        hopeful = sorted((-mean, candidate) for candidate, mean in means.items() if mean is not None)
-        for _, candidate in hopeful:
-            job = self._next_job_of(candidate)
-            for part in job.split() if self.plan.single_runs else [job]:
-                if claimed := self._claim(part):
-                    return claimed
-        return None
 
     def _next_job_of(self, candidate: int) -> Job:
         if self._depth[candidate] < len(self._rounds):

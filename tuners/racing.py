@@ -8,10 +8,12 @@ from tuners.jobs import Run
 from tuners.plan import Rule
 from tuners.ranking import order, tables
 from tuners.rules import mean_score
-from tuners.uncertainty import upper_bound
+from tuners.uncertainty import CONFIDENCE, upper_bound
 
 # A gain below this share of the gap between the best and the median candidate is not worth more runs.
 _NEGLIGIBLE = 0.02
+# A few runs can all miss a candidate's good side, so stopping it that early takes more evidence.
+_FEW_RUNS, _EARLY_CONFIDENCE = 10, 0.975
 
 
 def contenders(runs: Sequence[Run], rule: str | Rule) -> list[int]:
@@ -26,5 +28,7 @@ def contenders(runs: Sequence[Run], rule: str | Rule) -> list[int]:
     means = np.sort(mean_score(table.levelled()))
     # The better of two middle candidates: the worse may have blown up without quite diverging.
     margin = _NEGLIGIBLE * (means[(len(means) - 1) // 2] - means[0])
-    rivals = [row for row in others if upper_bound(table.scores[row] - table.scores[leader]) > margin]
+    confidence = np.where(table.counts < _FEW_RUNS, _EARLY_CONFIDENCE, CONFIDENCE)
+    gains = table.scores - table.scores[leader]
+    rivals = [row for row in others if upper_bound(gains[row], confidence[row]) > margin]
     return [table.candidates[row] for row in [leader, *rivals]]

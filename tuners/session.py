@@ -6,7 +6,6 @@ import shutil
 import signal
 import threading
 import time
-import traceback
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,12 +17,14 @@ from unittest.mock import patch
 import ray
 from ray import tune
 from ray.tune.experiment import Trial
-from ray.tune.schedulers import FIFOScheduler
 
-from tuners.errors import SetupError, TrialError
-from tuners.jobs import Job, Run
+from tuners.errors import TrialError
+from tuners.jobs import Run
 from tuners.plan import Execution
+from tuners.resources import count_workers, needs, workers_now
+from tuners.worker import Worker
 
+_RECOUNT_SECONDS = 2
 _ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a table even at verbosity 0
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
@@ -33,40 +34,6 @@ _ENVIRONMENT = {
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
 }
-
-
-class Worker(tune.Trainable):
-    """The actor of one trial after another. Subclasses say what a step does with the shared `payload`."""
-
-    study: str
-    payload: list[Any]  # a reference to the caller's function, which a worker loads on first use
-
-    def __repr__(self) -> str:
-        return self.study
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        return True
-
-    def attempt(self, job: Job, work: Callable[[Any], Any]) -> dict[str, Any]:
-        """A result that holds the job's runs, or the traceback of what went wrong."""
-        label = f"{self.study}: {job}, {job.stage}"
-        started = time.monotonic()
-        print(f"{label}: {len(job.cells)} runs started", flush=True)
-        try:
-            if not hasattr(self, "function"):
-                self.function = ray.get(self.payload[0])
-            runs = list(work(self.function))
-            if [(run.candidate, run.stage, run.cell) for run in runs] != [
-                (job.candidate, job.stage, cell) for cell in job.cells
-            ]:
-                raise ValueError("The objective must return a run for each cell, as job.runs(scores) does.")
-        except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError):
-            raise  # the cluster's fault, so it costs a retry
-        except (Exception, SystemExit):
-            return {"failure": f"The trial of {job} failed.\n\n{traceback.format_exc()}"}
-        scores = " ".join("diverged" if run.score is None else f"{run.score:.4g}" for run in runs)
-        print(f"{label}: {scores} in {time.monotonic() - started:.1f} s", flush=True)
-        return {"runs": runs}
 
 
 class _Halt(Exception):
@@ -82,20 +49,24 @@ class Session(tune.Callback):
         self.workers = count_workers(execution)
         self.failure: BaseException | None = None
         self._controller: Any = None
+        self._kept = 0  # idle actors
+        self._counted = time.monotonic()
         self._running: dict[Trial, tuple[float, str]] = {}
 
     def run(self, worker: type[Worker], payload: Any, storage: str | None = None, **options: Any) -> None:
         """`storage` is for Tune's checkpoints, and `options` go to Tune."""
         name = self.execution.name
         trainable = type(worker.__name__, (worker,), {"study": name, "payload": [ray.put(payload)]})
-        with _quiet(), self._deferred_interrupt(), TemporaryDirectory() as scratch:
+        context = ray.get_runtime_context()
+        ray_folder = Path(context.get_temp_dir(), context.get_session_name())  # goes with Ray after a kill -9
+        with _quiet(), self._deferred_interrupt(), TemporaryDirectory(dir=ray_folder) as scratch:
             try:
                 # Tuner.fit would pickle the searcher, and with it the caller's journal and progress bar.
                 tune.run(
                     trainable,
                     name=f"tune-{uuid.uuid4().hex[:8]}",
                     storage_path=storage or scratch,
-                    resources_per_trial={"cpu": self.execution.cpus, "gpu": self.execution.gpus},
+                    resources_per_trial=tune.PlacementGroupFactory([needs(self.execution)]),
                     trial_dirname_creator=lambda trial: trial.trial_id,
                     callbacks=[self],
                     reuse_actors=True,
@@ -110,12 +81,24 @@ class Session(tune.Callback):
         if self.failure:
             raise self.failure
 
+    @property
+    def limit(self) -> int:
+        """How many trials may be out. Those that find no room are the demand that an autoscaler sees."""
+        return (self.execution.workers or 2 * self.workers) if self.execution.elastic else self.workers
+
     def adopt(self, controller: Any, trial: Trial) -> None:
         """For a scheduler's `on_trial_add`: only schedulers are shown Tune's controller."""
-        if self._controller is None:
-            self._controller = controller._tune_controller
-            # Tune ends all idle actors but one, and a new one takes seconds to import the objective.
-            self._controller._actor_cache.increase_max(trial.placement_group_factory, by=self.workers)
+        self._controller = controller._tune_controller
+        # Tune ends all idle actors but one, and a new one takes seconds to import the objective.
+        self._controller._actor_cache.increase_max(
+            trial.placement_group_factory, by=self.workers - self._kept
+        )
+        self._kept = self.workers
+
+    def has_room(self, trial: Trial) -> bool:
+        """Whether the trial has an actor, be it one that is still starting."""
+        actor = self._controller._trial_to_actor.get(trial)
+        return actor is not None and self._controller._actor_manager.is_actor_started(actor)
 
     def accept(self, result: dict[str, Any], record: Callable[[list[Run]], None]) -> None:
         """Journal a trial's runs, and only then count them."""
@@ -155,6 +138,8 @@ class Session(tune.Callback):
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         limit = self.execution.trial_timeout
         with self.guard():
+            if time.monotonic() - self._counted > _RECOUNT_SECONDS:
+                self.workers, self._counted = workers_now(self.execution), time.monotonic()
             for started, label in self._running.values():
                 if limit is not None and time.monotonic() - started > limit:
                     raise TrialError(
@@ -189,49 +174,11 @@ class Session(tune.Callback):
 
         with ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
-                stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, interrupt))
+                if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                    stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, interrupt))
                 if hasattr(signal, "SIGUSR1"):  # Tune takes this one, and never gives it back
                     stack.callback(signal.signal, signal.SIGUSR1, signal.getsignal(signal.SIGUSR1) or 0)
             yield
-
-
-class SessionScheduler(FIFOScheduler):
-    """Runs trials in their order, each to its end."""
-
-    def __init__(self, session: Session) -> None:
-        super().__init__()
-        self.session = session
-
-    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        self.session.adopt(tune_controller, trial)
-
-    def choose_trial_to_run(self, tune_controller: Any) -> None:
-        """No favourite. Tune would move it to the first free actor, and end the one that was starting."""
-
-
-def count_workers(execution: Execution) -> int:
-    """How many trials run at once. Refuses what Tune would wait for without end."""
-    if not ray.is_initialized():
-        raise SetupError("Ray is not running. Call ray.init() first: a search never starts Ray itself.")
-    if execution.workers:
-        return execution.workers
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    needs = {name: need for name, need in [("CPU", execution.cpus), ("GPU", execution.gpus)] if need}
-    workers = sum(min(int(node.get(name, 0) / need + 1e-9) for name, need in needs.items()) for node in nodes)
-    if not workers:
-        need = " and ".join(f"{need:g} {name}" for name, need in needs.items())
-        supply = " and ".join(f"{max(node.get(name, 0) for node in nodes):g} {name}" for name in needs)
-        raise SetupError(
-            f"A trial needs {need}, but no node has more than {supply}. Ask for less, or add one."
-        )
-    return workers
-
-
-def lost_worker(what: object, times: int) -> TrialError:
-    return TrialError(
-        f"The worker of {what} died {times} times. It may be crashing or running out of memory: "
-        "its log in the Ray dashboard has its last words."
-    )
 
 
 @contextmanager

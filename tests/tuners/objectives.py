@@ -17,7 +17,7 @@ def drive(planner, objective, workers=1, seed=0, limit=None):
     """Finish up to `limit` jobs, `workers` at a time, in a random order. Returns the journal."""
     rng, running, journal, trials = Random(seed), [], [], 0
     while not planner.finished and trials != limit:
-        while len(running) < workers and (job := planner.next_job()):
+        while len(running) < workers and (job := planner.next_job() or planner.work_ahead()):
             running.append(job)
         runs = objective(running.pop(rng.randrange(len(running))))
         journal += runs

@@ -145,7 +145,8 @@ def test_a_free_worker_works_ahead_on_the_leader():
     *quick, _slow = (planner.next_job() for _ in range(3))
     for job in quick:
         planner.record(hill(job))
-    assert planner.next_job().params == {"x": 3}
+    assert planner.next_job() is None
+    assert planner.work_ahead().params == {"x": 3}
 
 
 def test_optuna_beats_random_search_at_equal_cost():

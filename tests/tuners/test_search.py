@@ -124,9 +124,32 @@ def test_evaluate_runs_only_what_is_missing():
     assert journal == expected[2:]
 
 
-def test_resources_that_cannot_be_met_fail_at_the_start():
-    with pytest.raises(SetupError, match="needs 3 CPU, but no node has more than 2 CPU"):
-        search(hill, SPACE, execution=Execution(cpus=3))
+@pytest.mark.parametrize(
+    ("execution", "message"),
+    [
+        (Execution(cpus=3), "needs 3 CPU, but no node has more than 2 CPU"),
+        (Execution(gpus=64, workers=2), "needs 1 CPU and 64 GPU"),
+        (Execution(memory=10**15), r"1,000,000\.0 GB of memory, but no node has more than 2 CPU and .* GB"),
+    ],
+)
+def test_resources_that_cannot_be_met_fail_at_the_start(execution, message):
+    with pytest.raises(SetupError, match=message):
+        search(hill, SPACE, execution=execution)
+
+
+def test_an_elastic_search_shows_its_demand_and_keeps_its_order():
+    waiting, order = [], []
+
+    def note(runs):
+        order.append(runs[0].candidate)
+        waiting.append(
+            sum(group["state"] == "PENDING" for group in ray.util.placement_group_table().values())
+        )
+
+    plan = Plan(trials=8, runs=1)
+    assert search(hill, SPACE, plan, Execution(cpus=2, elastic=True, on_finish=note)) == without_ray(plan)
+    assert max(waiting) == 1
+    assert order == list(range(8))
 
 
 def test_a_search_never_starts_ray(monkeypatch):
