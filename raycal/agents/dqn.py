@@ -23,7 +23,7 @@ class Dqn(NeuralLearner):
         self._adam = self.train(q=[self.columns, *self.hidden, choices])
         self._target = self.target_of(self._adam.weights)
         self._q = Pass(self._adam.weights.layers["q"], self.replay.states)
-        self._next_q = Pass(self._target.layers["q"], self.replay.next_states)
+        self._next_q = Pass(self._target.layers["q"], self.replay.next_states, borrow=self._q)
         self._backward = self._q.backward(self._adam.gradients.layers["q"])
         self.act_with(self._adam.weights.layers["q"])
 

@@ -3,13 +3,14 @@
 A layer's weights are [runs, 1 + inputs, outputs]. Row 0 is the bias, and every input begins with a 1.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby, pairwise
 
 import numpy as np
 import torch
 
-from raycal.agents.matmul import product
+from raycal.agents.matmul import FEW_COLUMNS, Product, Products
+from raycal.agents.simd import GATE, RELU
 from raycal.streams import Streams
 
 LINE = 16  # floats in a cache line
@@ -48,8 +49,13 @@ class Networks:
         self.layers: dict[str, list[torch.Tensor]] = {name: [] for name in widths}
         start = 0
         for name, layers in widths.items():
-            for i, o in pairwise(layers):
-                self.layers[name].append(self.flat[:, start : start + (1 + i) * o].view(runs, 1 + i, o))
+            for depth, (i, o) in enumerate(pairwise(layers), 2):
+                values = self.flat[:, start : start + (1 + i) * o]
+                # A last layer with few outputs is stored output by output, which fills the CPU's vectors.
+                few = depth == len(layers) and o <= FEW_COLUMNS
+                self.layers[name].append(
+                    values.view(runs, o, 1 + i).mT if few else values.view(runs, 1 + i, o)
+                )
                 start += _whole_lines((1 + i) * o)
 
     def named(self) -> dict[str, torch.Tensor]:
@@ -70,58 +76,55 @@ class Pass:
     """A network's forward pass on the buffer `inputs` [runs, rows, 1 + columns], and its backward pass."""
 
     def __init__(
-        self, layers: list[torch.Tensor], inputs: torch.Tensor, outputs: torch.Tensor | None = None
+        self,
+        layers: list[torch.Tensor],
+        inputs: torch.Tensor,
+        outputs: torch.Tensor | None = None,
+        borrow: "Pass | None" = None,
     ) -> None:
-        self._layers, self._inputs = layers, [inputs]
-        self._forward = []
-        for layer in layers[:-1]:
-            hidden = self._hidden(layer.shape[2])
-            self._forward.append(product(self._inputs[-1], layer, hidden[..., 1:], relu=True))
-            self._inputs.append(hidden)
-        self.outputs = (
-            inputs.new_zeros(*inputs.shape[:2], layers[-1].shape[2]) if outputs is None else outputs
+        """With `borrow`, it keeps its hidden units in that pass's buffers, which spares the cache."""
+        shape, widths = inputs.shape[:2], [layer.shape[2] for layer in layers]
+        # The leading 1 ends a cache line, so that the units begin one.
+        self._hidden: list[torch.Tensor] = (
+            borrow._hidden
+            if borrow
+            else [
+                inputs.new_ones(*shape, LINE + _whole_lines(n))[..., LINE - 1 : LINE + n] for n in widths[:-1]
+            ]
         )
-        self._forward.append(product(self._inputs[-1], layers[-1], self.outputs))
-
-    def _hidden(self, width: int) -> torch.Tensor:
-        """[runs, rows, 1 + width]: the leading 1 ends a cache line, so that the units begin one."""
-        inputs = self._inputs[0]
-        return inputs.new_ones(*inputs.shape[:2], LINE + _whole_lines(width))[..., LINE - 1 : LINE + width]
+        self._layers, self._inputs = layers, [inputs, *self._hidden]
+        self.outputs = inputs.new_zeros(*shape, widths[-1]) if outputs is None else outputs
+        products = [Product(self._inputs[i], layers[i], h[..., 1:], RELU) for i, h in enumerate(self._hidden)]
+        self._forward = Products([*products, Product(self._inputs[-1], layers[-1], self.outputs)])
 
     def forward(self) -> torch.Tensor:
-        for multiply in self._forward:
-            multiply()
+        self._forward()
         return self.outputs
 
     def backward(
         self, gradients: list[torch.Tensor] | None = None, last_inputs: torch.Tensor | None = None
     ) -> "Backward":
         """Plans the gradients for the weights, or for as many of the last input columns as fit the buffer."""
-        backward = Backward(torch.zeros_like(self.outputs))
-        slope = backward.slope
+        products, slope = [], torch.zeros_like(self.outputs)
+        after = slope
         for i, layer in reversed(list(enumerate(self._layers))):
             if gradients is not None:
-                backward.products.append(product(self._inputs[i].mT, slope, gradients[i]))
+                products.append(Product(self._inputs[i].mT, after, gradients[i]))
             if i > 0:
-                # The units are not needed again, so their slopes take their place and stay in the cache.
-                units = self._inputs[i][..., 1:]
-                backward.products.append(product(slope, layer[:, 1:].mT, units, gate=units))
-                slope = units
+                # The units are not needed again, so their slopes take their place.
+                products.append(Product(after, layer[:, 1:].mT, self._inputs[i][..., 1:], GATE))
+                after = products[-1].out
             elif last_inputs is not None:
-                backward.products.append(product(slope, layer[:, -last_inputs.shape[2] :].mT, last_inputs))
-        return backward
+                products.append(Product(after, layer[:, -last_inputs.shape[2] :].mT, last_inputs))
+        return Backward(products, slope)
 
 
-class Backward:
+class Backward(Products):
     """Fill `slope` with the loss's gradient for the outputs, then call this, once per forward pass."""
 
-    def __init__(self, slope: torch.Tensor) -> None:
+    def __init__(self, products: list[Product], slope: torch.Tensor) -> None:
+        super().__init__(products)
         self.slope = slope
-        self.products: list[Callable[[], None]] = []
-
-    def __call__(self) -> None:
-        for multiply in self.products:
-            multiply()
 
 
 class Adam:

@@ -84,11 +84,10 @@ def _encode(
 
 @njit(cache=True)
 def _gather(rows: np.ndarray, size: int, streams: np.ndarray, sample: np.ndarray) -> None:
-    picks = np.empty(sample.shape[1], np.int64)
+    picks = np.empty(sample.shape[1], np.uint64)
     for run in range(len(rows)):
         for i in range(len(picks)):  # drawn first, so that the cache misses below overlap
             picks[i] = int(draw(streams, run) * size)
         for i, pick in enumerate(picks):
-            source, target = rows[run, pick], sample[run, i]
-            for column in range(len(source)):
-                target[column] = source[column]
+            for column in range(rows.shape[2]):
+                sample[run, i, column] = rows[run, pick, column]

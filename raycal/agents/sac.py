@@ -28,14 +28,17 @@ class Sac(NeuralLearner):
         actor, (self._log_temperature,) = self._policy.weights.layers.values()
         actor_gradients, (self._temperature_gradient,) = self._policy.gradients.layers.values()
         self._log_temperature.fill_(math.log(FIRST_TEMPERATURE))
-        self._actor, self._next_actor = Pass(actor, sample.states), Pass(actor, sample.next_states)
+        self._actor = Pass(actor, sample.states)
+        self._next_actor = Pass(actor, sample.next_states, borrow=self._actor)
         self._actor_backward = self._actor.backward(actor_gradients)
         self.act_with(actor)
 
         self._critics = self.train(**{name: [self.columns + width, *self.hidden, 1] for name in CRITICS})
         self._target = self.target_of(self._critics.weights)
         self._q = [Pass(self._critics.weights.layers[name], sample.state_actions) for name in CRITICS]
-        self._next_q = [Pass(self._target.layers[name], sample.next_state_actions) for name in CRITICS]
+        self._next_q = [
+            Pass(self._target.layers[name], sample.next_state_actions, borrow=self._actor) for name in CRITICS
+        ]
         self._action_slopes = torch.zeros(2, self.runs, self.batch_size, width, device=device)
         gradients = self._critics.gradients.layers
         self._to_weights = [q.backward(gradients[name]) for q, name in zip(self._q, CRITICS, strict=True)]

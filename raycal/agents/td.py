@@ -21,7 +21,7 @@ class Td(NeuralLearner):
         self._adam = self.train(v=[self.columns, *self.hidden, 1])
         self._layers_of_v = self._adam.weights.layers["v"]
         self._v = Pass(self._layers_of_v, self.replay.states)
-        self._next_v = Pass(self._layers_of_v, self.replay.next_states)
+        self._next_v = Pass(self._layers_of_v, self.replay.next_states, borrow=self._v)
         self._backward = self._v.backward(self._adam.gradients.layers["v"])
         # Nothing follows a termination, and a reading of zero is not zero once scaled.
         self._final_value = torch.tensor(-self._centre / self._radius, device=device)
