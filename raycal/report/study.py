@@ -48,6 +48,8 @@ def _findings(result: Data, survey: Data | None, colours: Mapping[str, str]) -> 
     rows = (result["fixed_candidates"] or []) if changes else result["candidates"]
     names = words.varied(rows) if len(rows) > 1 else []
     shares = importance(rows, names, metric["higher_is_better"]) if len(names) > 1 else {}
+    drawn = list(shares or names)[:MOST_SENSITIVITIES]
+    limits = draw.sensitivity_limits(rows, drawn, metric)
     copy_colours = [colours[model["kind"]] for model in result["models"] for _ in range(model["copies"])]
     fixed = leaders[1] if changes and result["best_fixed"] else None
     return {
@@ -64,9 +66,10 @@ def _findings(result: Data, survey: Data | None, colours: Mapping[str, str]) -> 
         "compared": rows,
         "compared_names": names,
         "sensitivity": {
-            name: draw.sensitivity(rows, name, result["space"][name], copy_colours, metric)
-            for name in list(shares or names)[:MOST_SENSITIVITIES]
+            name: draw.sensitivity(rows, name, result["space"][name], copy_colours, limits, metric)
+            for name in drawn
         },
+        "off_scale": any(row["score"] > limits[1] for row in rows if not row["diverged"]),
         "importance": shares,
         "ranked": _ranked(rows, metric),
     }
@@ -112,8 +115,11 @@ def _learning(rows: Sequence[Row], survey: Data | None, steps: int, metric: Data
         prefix: score for prefix, score in baselines.items() if any(r[f"{prefix}curve"] for r in rows)
     }
     shown = [point for prefix in baselines for row in rows for point in row[f"{prefix}curve"]]
-    shown += [point for prefix in baselines for point in rows[0][f"{prefix}worst_curve"]]
-    limits = draw.score_limits([*shown, *baselines.values()], metric)
+    low, high = draw.score_limits([*shown, *baselines.values()], metric)
+    worst = [point for prefix in baselines for point in rows[0][f"{prefix}worst_curve"]]
+    lowest, highest = draw.score_limits([low, high, *worst], metric)
+    room = (high - low) / 2  # for the worst run, which must not flatten the means
+    limits = max(lowest, low - room), min(highest, high + room)
     return [
         {
             "online": bool(prefix),

@@ -12,6 +12,7 @@ from raycal.report.effects import Row, numeric, profile, values_of
 from raycal.report.svg import COLOURS, INK, MUTED, PALE, WIDTH, inline_svg
 from raycal.report.words import number, value_text
 
+Limits = tuple[float, float]
 PICK, ONLINE, DIVERGED = COLOURS[0], COLOURS[1], COLOURS[3]
 MOST_POINTS = 10  # on a sensitivity curve
 MOST_DOTS = 300
@@ -39,7 +40,7 @@ def _ticks(axis: Any, low: float, high: float, log: bool) -> None:
     axis.set_major_formatter(lambda value, _: number(value, 5))
 
 
-def score_limits(scores: Sequence[Any], metric: Mapping[str, Any]) -> tuple[float, float]:
+def score_limits(scores: Sequence[Any], metric: Mapping[str, Any]) -> Limits:
     """The range to show. One error that blew up must not flatten all the others."""
     known = np.array([score for score in scores if score is not None] or [0.0], float)
     if not metric["higher_is_better"] and known.min() > 0:
@@ -47,7 +48,7 @@ def score_limits(scores: Sequence[Any], metric: Mapping[str, Any]) -> tuple[floa
     return known.min(), known.max()
 
 
-def _score_axis(axes: Axes, limits: tuple[float, float], metric: Mapping[str, Any]) -> None:
+def _score_axis(axes: Axes, limits: Limits, metric: Mapping[str, Any]) -> None:
     low, high = limits
     log = not metric["higher_is_better"] and 0 < 10 * low < high
     _ticks(axes.yaxis, low, high, log)
@@ -56,9 +57,9 @@ def _score_axis(axes: Axes, limits: tuple[float, float], metric: Mapping[str, An
     axes.set_ylabel(metric["name"])
 
 
-def _value_axis(axis: Any, values: Sequence[Any]) -> Callable[[Any], float]:
+def _value_axis(axis: Any, values: Sequence[Any], to_scale: bool) -> Callable[[Any], float]:
     """Lay a hyperparameter's values along an axis, and return where each one stands."""
-    if numeric(values) and len(set(values)) > MOST_POINTS:
+    if to_scale:
         _ticks(axis, min(values), max(values), 0 < 20 * min(values) <= max(values))
         return float
     texts = list(dict.fromkeys(map(value_text, sorted(values) if numeric(values) else values)))
@@ -72,19 +73,32 @@ def _floats(rows: Sequence[Row], key: str) -> np.ndarray:
     return np.array([row[key] for row in rows], float)
 
 
+def sensitivity_limits(rows: Sequence[Row], names: Sequence[str], metric: Mapping[str, Any]) -> Limits:
+    """One scale for all hyperparameters, so that their slopes compare."""
+    best = [row for name in names for row in profile(rows, name, MOST_POINTS)]
+    scores = [score for row in best for score in (row["online_score"], *row["copy_scores"])]
+    return score_limits(scores + [row["score"] for row in rows], metric)
+
+
 @inline_svg
 def sensitivity(
-    rows: Sequence[Row], name: str, choices: Any, copy_colours: Sequence[str], metric: Mapping[str, Any]
+    rows: Sequence[Row],
+    name: str,
+    choices: Any,
+    copy_colours: Sequence[str],
+    limits: Limits,
+    metric: Mapping[str, Any],
 ) -> Figure:
-    """`choices` is the hyperparameter's entry in the search space, which gives words their order."""
+    """`choices` is the hyperparameter's entry in the search space: a list, or a range as text."""
     values, best = values_of(rows, name), profile(rows, name, MOST_POINTS)
     ordered = numeric(values)
     if not ordered:
         values = [value for value in choices if value in values_of(best, name)]
     texts = set(map(value_text, values))
-    crowded = len(texts) <= MOST_POINTS and len(texts) * min(LONGEST_LABEL, max(map(len, texts))) > 40
+    to_scale = ordered and (isinstance(choices, str) or len(texts) > MOST_POINTS)
+    crowded = not to_scale and len(texts) * min(LONGEST_LABEL, max(map(len, texts))) > 40
     figure, axes = _plot(2.9, 0.7) if crowded else _plot(2.45, 0.25)
-    place = _value_axis(axes.xaxis, values)
+    place = _value_axis(axes.xaxis, values, to_scale)
     if crowded:
         axes.tick_params("x", labelrotation=35, labelrotation_mode="xtick", labelsize=7)
 
@@ -107,14 +121,12 @@ def sensitivity(
             aside = x - 0.08 - 0.25 * copy / len(copy_colours)
             axes.vlines(aside, means - margins, means + margins, color=colour, alpha=0.3, linewidth=1)
             axes.plot(aside, means, ".", color=colour, alpha=0.7, markersize=3)
-    for prefix, colour, shift in (("online_", ONLINE, 0 if place is float else 0.08), ("", INK, 0)):
+    for prefix, colour, shift in (("online_", ONLINE, 0 if to_scale else 0.08), ("", INK, 0)):
         score, low, high = (_floats(best, prefix + key) for key in ("score", "low", "high"))
-        axes.vlines(x + shift, low, high, color=colour, linewidth=1)
+        axes.vlines(x + shift, low, high, color=colour, linewidth=1, alpha=0.5)
         axes.plot(x + shift, score, f"o{line}", color=colour, markersize=3.5, linewidth=1.5)
     axes.plot(places(rows[:1]), rows[0]["score"], "o", color=INK, markersize=10, markerfacecolor="none")
 
-    scores = [row["score"] for row in [*dots, *best]] + [row["online_score"] for row in best]
-    limits = score_limits(scores + [score for row in best for score in row["copy_scores"]], metric)
     _score_axis(axes, limits, metric)
     beyond = [row for row in [*dots, *best] if row["score"] is not None and row["score"] > limits[1]]
     failed = [row for row in [*dots, *best] if row["diverged"]]
@@ -136,7 +148,7 @@ def learning(
     rows: Sequence[Row],
     prefix: str,
     baseline: float | None,
-    limits: tuple[float, float],
+    limits: Limits,
     steps: int,
     metric: Mapping[str, Any],
 ) -> Figure:
@@ -160,12 +172,8 @@ def learning(
 def schedule(changes: Sequence[Row], name: str, fixed: Row | None, steps: int) -> Figure:
     figure, axes = _plot(1.7)
     values = values_of([*changes, *([fixed] if fixed else [])], name)
-    if numeric(values):
-        _ticks(axes.yaxis, min(values), max(values), 0 < 20 * min(values) <= max(values))
-        heights = values
-        axes.margins(y=0.15)
-    else:
-        heights = list(map(_value_axis(axes.yaxis, values), values))
+    heights = list(map(_value_axis(axes.yaxis, values, numeric(values)), values))
+    axes.margins(y=0.15)
     if fixed:
         axes.plot([0, steps], [heights[-1]] * 2, color=fixed["colour"], linewidth=1.2)
     edges = [*(change["step"] for change in changes), steps]

@@ -112,6 +112,9 @@ def _rollouts(models: Sequence[Model], columns: list[int], seed: int) -> list[di
     held = np.flatnonzero(models[0].blocks <= 0)
     if log.continuing:
         held = max(np.split(held, np.flatnonzero(np.diff(log.rows[held]) != 1) + 1), key=len)
+        held = held[
+            len(held) // 4 :
+        ]  # at the block's edge, the nearest known row is where the copy's log stops
     paths = long_paths(log, held, min(ROLLOUT_STEPS, len(held)))
 
     def rolled(model: Model) -> np.ndarray:
