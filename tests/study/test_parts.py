@@ -35,8 +35,8 @@ def test_runs_start_nearest_to_a_sample_of_the_deployment(tank, tmp_path):
         tmp_path / "a.csv", index=False
     )
     model = prediction(tank, starts="nearest", deployment=str(tmp_path / "a.csv")).models[0]
-    states = model.batch(range(5), range(5)).states
-    np.testing.assert_allclose(states, np.tile([4, 0.9, 1], (5, 1)), atol=0.2)
+    for starts in model.starts:
+        assert np.abs(model.log.states[model.log.rows[starts]] - [4, 0.9, 1]).max() < 0.2
 
 
 def test_pretraining_takes_the_first_half_and_the_model_the_second(tank):

@@ -26,7 +26,7 @@ def exit_of(arguments):
 
 @pytest.fixture(scope="module")
 def settings(cartpole):
-    params = {"lr": [0, 0.2, 50], "epsilon": [0.05, 1]}
+    params = {"lr": [0, 0.2, 50], "epsilon": [0.05, 1], "initial_value": 50}
     return SARSA | {"log": cartpole, "params": params, "online": "CartPole-v1", "online_runs": 5}
 
 
@@ -41,7 +41,7 @@ def again(finished, tmp_path):
 
 
 def test_the_only_candidate_that_learns_wins_in_the_model_and_online(finished):
-    assert finished.best_params == {"lr": 0.2, "epsilon": 0.05}
+    assert finished.best_params == {"lr": 0.2, "epsilon": 0.05, "initial_value": 50}
     assert finished.online["regret"] == 0 and finished.online["spearman"] > 0.5
     table = finished.candidates
     assert table["rank"].tolist() == [1, 2, 3, 4, 5, 6]
