@@ -68,7 +68,7 @@ def _overview(summary: dict[str, Any]) -> list[list[str]]:
     if summary["target"]:
         task = f"predict {summary['target']}"
     elif summary["reward"]:
-        task = f"control, with the reward {summary['reward']} ({_span(summary['reward_range'])})"
+        task = f"control; rewards of {_span(summary['reward_range'])} from {summary['reward']}"
     else:
         task = "none yet: give " + (
             "--reward" if summary["actions"] else "--predict, or --action and --reward"

@@ -29,7 +29,7 @@ _GARBAGE = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 
 def open_text(file: File, options: LogOptions) -> IO[str]:
     with file.open() as stream:
-        head = b"".join(stream.readlines(4096))
+        head = stream.read(4096) + stream.readline(BLOCK)
     # Whole lines and an even length, so that the sample does not end within a character.
     sample = head[: len(head) // 2 * 2] if head.endswith(b"\n") else head
     matches = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, threshold=100)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from raycal.errors import InputError, unknown
-from raycal.logs.names import find
+from raycal.logs.names import find, without_unit
 
 Term = Callable[[np.ndarray, np.ndarray], Any]
 LONGEST = 4000
@@ -48,7 +48,8 @@ def spell_out(text: str, columns: Collection[str]) -> str:
     """The expression with each column under its full name, in backticks."""
     if len(text) > LONGEST:
         raise InputError(f"The reward expression is longer than {LONGEST} characters. Log it as a column.")
-    phrases = [name for name in columns if re.match(r"[^\W\d]", name) and not name.isidentifier()]
+    spellings = {*columns, *map(without_unit, columns)}
+    phrases = [name for name in spellings if re.match(r"[^\W\d]", name) and not name.isidentifier()]
     bare = [rf"(?<![\w.]){re.escape(name)}(?!\w)" for name in sorted(phrases, key=len, reverse=True)]
 
     def quote(match: re.Match[str]) -> str:

@@ -151,12 +151,18 @@ class Table:
         self.mark = self.mark or piece.mark
         count = len(next(iter(piece.columns.values()), []))
         begin, self.rows = self.rows, self.rows + count
+        earlier, names = set(chunks), []
         for name, values in zip(distinct(piece.columns), piece.columns.values(), strict=True):
             # Files of one log may differ in the case of their names.
             known = self._spellings.setdefault(name.casefold(), name)
             name = name if known in piece.columns else known
+            names.append(name)
             if count:
                 chunks.setdefault(name, []).append((begin, narrow(name, values, self.options)))
+        if count and earlier and begin == self._file_starts[-1] and earlier.isdisjoint(names):
+            raise InputError(
+                f"{self.files[-1]} shares no column with {self.files[0]}. Give the files of one log."
+            )
         counted = np.arange(count) + begin - self._file_starts[-1] + 1
         return (counted if piece.lines is None else piece.lines).astype(np.int32)
 

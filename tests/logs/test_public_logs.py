@@ -77,7 +77,7 @@ def test_words_and_marks_for_missing_readings(data):
 
 def test_tclab_as_a_control_task(data):
     log = read_log(
-        data / "tclab", action=["Heater 1", "Heater 2"], reward="-abs(`Temperature 1` - `Set Point 1`)"
+        data / "tclab", action=["Heater 1", "Heater 2"], reward="-abs(Temperature 1 - `set point 1`)"
     )
     assert log.columns == ("Temperature 1 (degC)", "Temperature 2 (degC)", "Set Point 1 (degC)")
     np.testing.assert_allclose(log.rewards, -np.abs(log.states[1:, 0] - 23), atol=1e-5)
@@ -89,6 +89,11 @@ def test_transitions_keep_their_meaning(data):
     door = read_log(data / "minari")
     assert (door.states.shape[1], door.actions.shape[1], door.discrete) == (39, 28, False)
     assert_same(read_log(data / "rllib/cartpole_parquet"), read_log(data / "rllib/cartpole_batches.json"))
+
+
+def test_two_different_logs_in_a_folder_are_refused(data):
+    with pytest.raises(InputError, match="shares no column"):
+        read_log(data / "kwb_loggers")
 
 
 def test_pickles_are_refused(data):
