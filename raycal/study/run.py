@@ -12,7 +12,8 @@ from raycal.errors import InputError, StudyError
 from raycal.report.terminal import Terminal
 from raycal.study import manifest
 from raycal.study.conclusion import conclude
-from raycal.study.fitting import fit_model, pretrained_weights
+from raycal.study.evidence import chosen_models
+from raycal.study.fitting import pretrained_weights
 from raycal.study.folder import claim, fingerprint, update_manifest
 from raycal.study.join import find_cluster, has_autoscaler, lasting, require_a_node, several_nodes
 from raycal.study.journal import Journal
@@ -45,16 +46,19 @@ def run_study(study: Study) -> Result:
             _announce(setup, journal, terminal)
             keep_inputs(setup, out)
             resuming = bool(journal.runs)
-            models = [fit_model(model, study, out, terminal, resuming) for model in setup.models]
+            models, evidence = chosen_models(setup, out, terminal, resuming)
             course = manifest.course_of(setup, plan_for(setup.plan, models))
             about = manifest.describe(setup, out) | {
-                "models": [{"kind": m.kind, "copies": m.copies} for m in models]
+                "models": [{"kind": m.kind, "copies": m.copies} for m in models],
+                "evidence": evidence,
             }
             update_manifest(out, about=about, course=manifest.course_to_data(course))
             keep_survey(setup, models, out)
             weights = pretrained_weights(setup, out, terminal, resuming)
             shared = {"models": Pool(models), "online": setup.online, "weights": weights}
-            findings = _run_on_ray(setup, address, course, shared, journal, terminal, deadline)
+            findings, about["halves"] = _run_on_ray(
+                setup, address, course, shared, journal, terminal, deadline
+            )
             if findings.outcome.best is None:
                 keep_report(out)
                 raise StudyError(
@@ -63,7 +67,7 @@ def run_study(study: Study) -> Result:
                 )
             result = conclude(about, course, findings)
             write_results(out, result, course, findings, setup.agent.deployable(result["best_params"]))
-            update_manifest(out, concluded=len(journal.runs))
+            update_manifest(out, about=about, concluded=len(journal.runs))
             keep_report(out)
     terminal.summary(result)
     terminal.say(f"Results are in {out}")
@@ -91,12 +95,13 @@ def _run_on_ray(
     journal: Journal,
     terminal: Terminal,
     deadline: float | None,
-) -> Findings:
+) -> tuple[Findings, list[dict[str, Any]] | None]:
     from raycal.study.cluster import connect
     from raycal.study.code import own_projects
+    from raycal.study.halves import TrialWithHalves, errors_by_half
     from raycal.study.runner import Runner
     from raycal.study.store import share
-    from raycal.study.watch import PATIENCE, WatchedTrial
+    from raycal.study.watch import PATIENCE
 
     study, out = setup.study, journal.path.parent
     name = out.resolve().name
@@ -107,7 +112,7 @@ def _run_on_ray(
             token = f" (its token is in {cluster.token_file})" if cluster.token_file else ""
             terminal.say(f"Ray dashboard: {cluster.dashboard}{token}")
         work = setup.agent, setup.task, setup.scoring, setup.steps, study.intervals, study.device
-        trial = WatchedTrial(store, *work, study=name, patience=None if study.trial_timeout else PATIENCE)
+        trial = TrialWithHalves(store, *work, study=name, patience=None if study.trial_timeout else PATIENCE)
         execution = Execution(
             name,
             gpus=1 if study.device == "cuda" else 0,
@@ -127,8 +132,12 @@ def _run_on_ray(
             if study.checkpoints
             else out / "checkpoints"
         )
-        return follow(
-            course, Runner(trial, journal, execution, terminal, deadline, storage, bool(study.checkpoints))
+        runner = Runner(trial, journal, execution, terminal, deadline, storage, bool(study.checkpoints))
+        findings = follow(course, runner)
+        if setup.task.form != "prediction":
+            return findings, None
+        return findings, errors_by_half(
+            setup.models[0], course.plan, findings.fixed or findings.outcome, runner
         )
 
 

@@ -17,9 +17,9 @@ from raycal.errors import InputError
 from raycal.logs.log import Log
 from raycal.logs.options import LogOptions
 from raycal.logs.read import read_log
-from raycal.models.kinds import find_model, unfitted
+from raycal.models.kinds import unfitted
 from raycal.models.model import Model
-from raycal.study import starts
+from raycal.study import auto, starts
 from raycal.study.online import online_world, read_later_log
 from raycal.study.study import Study
 from raycal.task import DEFAULT_GAMMA, Task
@@ -48,8 +48,7 @@ class Setup:
 def set_up(study: Study) -> Setup:
     agent = find_agent(study.agent) if study.agent else None
     space = parse_space(study.params)
-    for name in study.model:
-        find_model(name)
+    auto.check_names(study.model)
     log = _read(study)
     task = Task.from_log(log, DEFAULT_GAMMA if study.gamma is None else study.gamma)
     agent = agent or find_agent(default_agent(task))
@@ -67,9 +66,8 @@ def set_up(study: Study) -> Setup:
         )
         pretraining = seen, _pretraining_params(study, agent, task, space)
     settings = one_value_each(study.model_settings)
-    models = [
-        unfitted(model_log, task, name, study.bootstraps, study.blocks, settings) for name in study.model
-    ]
+    kinds = auto.kinds_to_fit(study.model, model_log, task, study.bootstraps, study.fit_budget, settings)
+    models = [unfitted(model_log, task, name, study.bootstraps, study.blocks, kinds[name]) for name in kinds]
     later = None
     if task.form == "prediction":
         _require_whole_returns(model_log, task, "log")

@@ -52,7 +52,13 @@ class Study(LogOptions):
     )
     score_last: Annotated[float, Field(gt=0, le=1)] = _setting(1.0, "Score only this last share of each run.")
 
-    model: Names = _setting(["knn"], "The kind of calibration model. Several share the runs.")
+    model: Names = _setting(
+        ["auto"],
+        "The kind of calibration model; several share the runs. By default auto, which tests and chooses.",
+    )
+    fit_budget: Seconds = _setting(
+        300.0, "auto fits the kinds that it expects to take this long in all; 5min.", metavar="TIME"
+    )
     model_settings: dict[str, Any] = _setting(
         {}, "A setting of the model, such as k=5.", flag="model-setting"
     )

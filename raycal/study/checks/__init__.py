@@ -1,0 +1,1 @@
+"""The checks behind a verdict. Each gives a status, a figure and a sentence."""

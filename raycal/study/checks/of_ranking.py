@@ -1,0 +1,134 @@
+"""Checks on the ranking: whether it stands above the noise, and holds in every kind and copy of the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from raycal.study.checks.check import Check, listed
+from tuners.outcome import Outcome
+from tuners.plan import Plan
+from tuners.ranking import tables
+from tuners.rules import ranks
+from tuners.uncertainty import upper_bound
+
+LEAST_SIGNAL = 3.0  # standard errors between the pick and the median candidate
+KIND_LOSS, COPY_LOSS = 0.1, 0.25  # as shares of that gap
+LEAST_CORRELATION = 0.5
+LEAST_TO_CORRELATE = 5
+LEAST_PAIRS = 4
+
+
+def check_ranking(outcome: Outcome, plan: Plan, kinds: list[str]) -> Iterator[Check]:
+    assert outcome.best is not None
+    count = len(outcome.candidates)
+    if count == 1:
+        text = "There is only 1 candidate, so nothing was compared. Give --param several values, or a range."
+        yield Check("noise", "doubtful", None, text)
+        return
+    table, _ = tables(outcome.runs)
+    if len(table.healthy) == 1:
+        text = f"The pick is the only one of {count} candidates that never diverged. Search lower step sizes."
+        yield Check("noise", "doubtful", None, text)
+        return
+    ranking = _Ranking(table.scores[table.healthy], table.levelled(), table.healthy, table.row, outcome)
+    noise = ranking.noise()
+    yield noise
+    if noise.status == "unsupported" or len(table.copies) < plan.copies:
+        return
+    copies = np.arange(plan.copies).reshape(len(kinds), -1)
+    if len(kinds) > 1:
+        yield ranking.kinds(dict(zip(kinds, copies, strict=True)))
+    if copies.shape[1] > 1:
+        yield ranking.blocks(copies.T)
+
+
+class _Ranking:
+    """The healthy candidates' scores [candidates, copies, runs], seen from the pick."""
+
+    def __init__(
+        self,
+        scores: np.ndarray,
+        levelled: np.ndarray,
+        rows: np.ndarray,
+        row: dict[int, int],
+        outcome: Outcome,
+    ) -> None:
+        order = np.searchsorted(
+            rows, [row[each.candidate] for each in outcome.candidates if not each.diverged]
+        )
+        self.scores, self.means = scores[order], np.nanmean(levelled[order], axis=2)
+        self.middle = min(len(outcome.candidates) // 2, len(order) - 1)
+        means = np.sort(self.means.mean(1))[::-1]
+        self.gap = float(means[0] - means[self.middle])
+
+    def noise(self) -> Check:
+        if not np.nanmax(np.abs(self.scores - self.scores[0])) > 0:
+            text = (
+                f"All {len(self.scores)} candidates score exactly the same, so the pick is arbitrary. Raise "
+                "--steps until some of them learn, or search other values."
+            )
+            return Check("noise", "unsupported", 0.0, text)
+        # Three candidates stand for the middle, since one alone may have had a run that blew up.
+        near = range(max(self.middle - 1, 1), min(self.middle + 2, len(self.scores)))
+        signal = float(np.median([_standard_errors(self.scores[0] - self.scores[row]) for row in near]))
+        found = f"The pick leads the median candidate by {min(signal, 99):.1f} standard errors"
+        if signal >= LEAST_SIGNAL:
+            return Check("noise", "pass", signal, f"{found}.")
+        advice = "Raise --runs or --steps, or widen the search; these values may also just not matter."
+        return Check("noise", "doubtful", signal, f"{found}, which noise can explain. {advice}")
+
+    def kinds(self, copies: dict[str, np.ndarray]) -> Check:
+        losses = {kind: self._sure_loss(own, 0.95) for kind, own in copies.items()}
+        worst = max(losses, key=losses.__getitem__)
+        names, advice = listed(list(copies)), "Validate the shortlist online, or log more varied behaviour."
+        if losses[worst] > KIND_LOSS:
+            text = f"The kinds of model disagree: in {worst}, {_beaten(losses[worst])}. {advice}"
+            return Check("kinds", "doubtful", losses[worst], text)
+        if len(self.scores) < LEAST_TO_CORRELATE:
+            return Check("kinds", "pass", losses[worst], f"No candidate clearly beats the pick in {names}.")
+        places = ranks(np.column_stack([self.means[:, own].mean(1) for own in copies.values()])).T
+        correlation = min(
+            float(np.corrcoef(a, b)[0, 1]) if a.std() and b.std() else 0.0 for a, b in combinations(places, 2)
+        )
+        found = f"The rankings in {names} have a correlation of"
+        if correlation < LEAST_CORRELATION:
+            return Check("kinds", "doubtful", correlation, f"{found} only {correlation:.2f}. {advice}")
+        return Check("kinds", "pass", correlation, f"{found} {correlation:.2f}, and both favour the pick.")
+
+    def blocks(self, copies: np.ndarray) -> Check:
+        """`copies` [blocks, kinds] are those that leave out each block."""
+        losses = [self._sure_loss(own, 1 - 0.05 / len(copies)) for own in copies]
+        block, loss = int(np.argmax(losses)), max(losses)
+        if loss > COPY_LOSS:
+            text = (
+                f"The pick depends on one part of the log: in copy {block}, {_beaten(loss)}. Log more, so "
+                "that no block decides alone."
+            )
+            return Check("copies", "doubtful", loss, text)
+        text = f"In all {len(copies)} copies, no candidate clearly beats the pick"
+        text += f" by more than {loss:.0%} of its lead." if loss else "."
+        return Check("copies", "pass", loss, text)
+
+    def _sure_loss(self, copies: np.ndarray, confidence: float) -> float:
+        """By how much at least some candidate beats the pick in these copies, as a share of the gap."""
+        pairs = self.scores[0, copies] - self.scores[1:, copies]
+        sure = [-upper_bound(own, confidence) for own in pairs if np.isfinite(own).sum() >= LEAST_PAIRS]
+        loss = max([0.0, *sure])
+        return loss and loss / max(self.gap, loss)
+
+
+def _beaten(loss: float) -> str:
+    return f"another candidate beats the pick by at least {loss:.0%} of the pick's lead over the median one"
+
+
+def _standard_errors(differences: np.ndarray) -> float:
+    """Gains are capped as in `upper_bound`, or a rival's one huge loss would make the lead look unsure."""
+    differences = differences[~np.isnan(differences)]
+    if len(differences) < 2:
+        return 0.0
+    samples = differences, np.minimum(differences, np.median(np.abs(differences)))
+    floor = 1e-6 * np.abs(differences).mean() or 1.0
+    return max(float(own.mean() / max(own.std(ddof=1), floor) * np.sqrt(len(own))) for own in samples)
