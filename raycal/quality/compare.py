@@ -96,10 +96,10 @@ def _examine(name: str, judge: Judge, laplacian: measures.Space, done: Callable[
         model = learn(_unfitted(log, judge.task, held, name, options), options.seed, fitting)
         paths = short_paths(log, np.flatnonzero(held), 1, options.seed)
         error = short_errors(model, paths, options.seed, {"rmse": judge.unit})
-        yield "fits", error.drop(columns="step").assign(transitions=size, seconds=model.fit_seconds)
-        for curve, loss in model.history.items():
-            epochs = {"epoch": np.arange(len(loss)) + 1, "loss": loss}
-            yield "losses", pd.DataFrame({"transitions": size, "curve": curve, **epochs})
+        yield "fits", error.drop(columns="step").assign(transitions=size, seconds=model.notes["fit_seconds"])
+        if "history" in model.notes:
+            losses = pd.DataFrame(model.notes["history"]).melt("epoch", var_name="curve", value_name="loss")
+            yield "losses", losses.assign(transitions=size)
     done("Measuring", 0.5)
     yield from judge.measure(model, laplacian, lambda share: done("Measuring", (1 + share) / 2))
 
