@@ -1,15 +1,16 @@
 """Cutting a log into the blocks that its copies leave out (Coblin 4.6)."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
-from raycal.errors import InputError
+from raycal.errors import InputError, unknown
 from raycal.logs.log import Log
 
 Layout = Literal["spread", "contiguous"]
 LEAST_PER_BLOCK = 20
 MOST_COPIES = 100
+INNER_FOLDS = 5
 
 
 def cut_blocks(log: Log, count: int, layout: Layout = "spread") -> np.ndarray:
@@ -31,6 +32,35 @@ def cut_blocks(log: Log, count: int, layout: Layout = "spread") -> np.ndarray:
         stretches = int(np.clip(units // (500 * count), 2, 4))
     pieces = count if layout == "contiguous" else count * stretches
     return (unit * pieces // units % count).astype(np.int8)
+
+
+def inner_folds(log: Log) -> np.ndarray:
+    """Like blocks, and at least two however short the log is."""
+    count = min(INNER_FOLDS, log.transitions // LEAST_PER_BLOCK)
+    return cut_blocks(log, count) if count > 1 else (np.arange(log.transitions) % 2).astype(np.int8)
+
+
+def assign_blocks(log: Log, copies: int, blocks: Layout | np.ndarray) -> np.ndarray:
+    """The copy that leaves out each transition, or -1: from a layout's name, or the caller's own choice."""
+    if isinstance(blocks, str):
+        if blocks not in get_args(Layout):
+            raise unknown("block layout", blocks, get_args(Layout))
+        cut = cut_blocks(log, copies, blocks)
+        return cut if copies > 1 else np.full_like(cut, -1)
+    given = np.asarray(blocks)
+    if (
+        given.shape != (log.transitions,)
+        or given.dtype.kind not in "iu"
+        or not 1 <= copies <= MOST_COPIES
+        or set(np.unique(given)) - {-1} not in (set(range(copies)), set() if copies == 1 else None)
+        or min((given != copy).sum() for copy in range(copies)) < LEAST_PER_BLOCK
+    ):
+        raise InputError(
+            f"Blocks must be {log.transitions} integers, one for each transition: the copy from 0 to "
+            f"{copies - 1} that leaves it out, or -1. Each copy needs a block, and {LEAST_PER_BLOCK} "
+            "transitions outside it."
+        )
+    return given.astype(np.int8)
 
 
 def stretch_ends(log: Log, blocks: np.ndarray, held: int) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from raycal.errors import InputError, unknown
 from raycal.logs.log import Log
-from raycal.models.blocks import Layout, cut_blocks
+from raycal.models.blocks import Layout, assign_blocks
 from raycal.models.model import Model, Progress
 from raycal.models.storage import read_model
 from raycal.task import Task
@@ -19,6 +19,7 @@ from raycal.task import Task
 # Named, not imported, so that a kNN model does not wait for torch.
 MODELS = {
     "knn": "raycal.models.knn:Knn",
+    "local-knn": "raycal.models.local:LocalKnn",
     "replay": "raycal.models.replay:Replay",
     "static": "raycal.models.static:Static",
 }
@@ -33,7 +34,7 @@ def find_model(name: str) -> type[Model]:
 
 
 def unfitted(
-    log: Log, task: Task, model: str, copies: int, blocks: Layout, settings: dict[str, Any]
+    log: Log, task: Task, model: str, copies: int, blocks: Layout | np.ndarray, settings: dict[str, Any]
 ) -> Model:
     """A model that has passed every check and learned nothing yet."""
     kind = find_model(model)
@@ -44,10 +45,7 @@ def unfitted(
         )
     if log.actions is not None and log.rewards is None:
         raise InputError("The log has actions and no reward. Name a column or an expression with --reward.")
-    cut = cut_blocks(log, copies, blocks)
-    return kind(
-        log, task, cut if copies > 1 else np.full_like(cut, -1), copies, kind.settings_class(**settings)
-    )
+    return kind(log, task, assign_blocks(log, copies, blocks), copies, kind.settings_class(**settings))
 
 
 def learn(model: Model, seed: int, progress: Progress | None = None, device: str = "cpu") -> Model:
@@ -62,7 +60,7 @@ def fit(
     model: str = "knn",
     *,
     copies: int = 1,
-    blocks: Layout = "spread",
+    blocks: Layout | np.ndarray = "spread",
     seed: int = 0,
     progress: Progress | None = None,
     device: str = "cpu",

@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from raycal.batch import Step
 from raycal.errors import InputError
 from raycal.logs.log import Log
-from raycal.models.blocks import cut_blocks, stretch_ends
-from raycal.models.simulator import Dynamics, Simulator
+from raycal.models.blocks import inner_folds, stretch_ends
+from raycal.models.compiled import frozen
+from raycal.models.simulator import Dynamics, Simulator, Slots
 from raycal.models.storage import write_model
 from raycal.models.views import ModelEnv, ModelVectorEnv
 from raycal.settings import Settings
@@ -21,7 +23,7 @@ from raycal.task import Form, Task
 
 Arrays = dict[str, np.ndarray]
 Progress = Callable[[float], None]  # called with the share of the fit that is done
-INNER_BLOCKS = 5
+Parts = TypeVar("Parts", bound=tuple)
 
 
 class ModelSettings(Settings):
@@ -38,7 +40,7 @@ class Model:
 
     log: Log
     task: Task
-    blocks: np.ndarray  # int8 [transitions]: the copy that leaves it out, or -1 when there is one copy
+    blocks: np.ndarray  # int8 [transitions]: the copy that leaves it out, or -1 for none
     copies: int
     settings: Any
     arrays: Arrays = field(default_factory=dict)  # what was learned
@@ -48,8 +50,8 @@ class Model:
     def learn(self, seed: int, progress: Progress, device: str) -> None:
         """Fill `arrays` and `notes`. Copy b must not use the transitions where `blocks == b`."""
 
-    def dynamics(self, copies: np.ndarray) -> Dynamics:
-        """The dynamics of one batch, whose run i takes place in copy `copies[i]`."""
+    def dynamics(self, slots: Slots, out: Step) -> Dynamics:
+        """The dynamics of one batch of runs."""
         raise NotImplementedError
 
     def batch(self, copies: Sequence[int], seeds: Sequence[int]) -> Simulator:
@@ -74,18 +76,32 @@ class Model:
         """The same model, with runs that start at the transitions where `mask` is true."""
         return replace(self, start_mask=mask)
 
+    def keep(self, name: str, parts: Any) -> None:
+        """Put a named tuple of arrays among `arrays`."""
+        self.arrays |= {f"{name}/{part}": array for part, array in parts._asdict().items()}
+
+    def kept(self, name: str, kind: type[Parts]) -> Parts:
+        """What `keep` stored under this name, read-only."""
+        return kind(*(frozen(self.arrays[f"{name}/{part}"]) for part in kind._fields))  # type: ignore[attr-defined]
+
     def held(self, copies: np.ndarray) -> np.ndarray:
-        """The block that each of these copies leaves out: a number that no block has, for a lone copy."""
-        return copies if self.copies > 1 else np.full_like(copies, -2)
+        """The fold that each of these copies leaves out: negative for a lone copy that has the whole log."""
+        return copies if self._holds_out else np.full_like(copies, -1)
+
+    @cached_property
+    def _holds_out(self) -> bool:
+        return bool(self.blocks.max() >= 0)
 
     @property
     def folds(self) -> np.ndarray:
-        """Blocks for measuring on held-out transitions, which a lone copy has too."""
-        return (
-            self.blocks
-            if self.copies > 1
-            else cut_blocks(self.log, min(INNER_BLOCKS, len(self.blocks) // 20))
-        )
+        """Each transition's block, or else one of a few further folds, so that a lone copy can be measured."""
+        first = self.copies if self._holds_out else 0
+        return np.where(self.blocks < 0, first + inner_folds(self.log), self.blocks)
+
+    def sample(self, count: int, seed: int) -> np.ndarray:
+        """Up to `count` transitions that some copy learns from, in random order."""
+        known = np.flatnonzero((self.blocks < 0) | (self.copies > 1))
+        return np.random.default_rng(seed).choice(known, min(count, len(known)), replace=False)
 
     @cached_property
     def starts(self) -> list[np.ndarray]:
@@ -109,10 +125,3 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.kind!r}, {self.copies} of {self.log!r})"
-
-
-def frozen(array: np.ndarray) -> np.ndarray:
-    """A read-only view, as Ray's object store gives, so that one compiled kernel serves both."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view

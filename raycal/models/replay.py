@@ -4,29 +4,30 @@ import numpy as np
 
 from raycal.batch import Step
 from raycal.models.model import Model
-from raycal.models.simulator import Dynamics
-from raycal.streams import Streams
+from raycal.models.simulator import Dynamics, Slots
 
 
 class Replay(Model):
     kind = "replay"
     forms = ("prediction",)
 
-    def dynamics(self, copies: np.ndarray) -> Dynamics:
-        return _Playback(self, copies)
+    def dynamics(self, slots: Slots, out: Step) -> Dynamics:
+        return _Playback(self, slots, out)
 
 
 class _Playback(Dynamics):
-    def __init__(self, model: Model, copies: np.ndarray) -> None:
-        self.log, self.ends, self.copies = model.log, model.ends, copies
-        self.cursors = np.zeros(len(copies), np.int64)
+    def __init__(self, model: Model, slots: Slots, out: Step) -> None:
+        super().__init__(slots, out)
+        self.log, self.ends = model.log, model.ends
+        self.cursors = np.zeros(len(slots.copies), np.int64)
 
     def place(self, runs: np.ndarray, transitions: np.ndarray) -> None:
         self.cursors[runs] = transitions
 
-    def step(self, states: np.ndarray, actions: np.ndarray, streams: Streams, out: Step) -> None:
+    def step(self) -> None:
+        out = self.out
         out.next_states[:] = self.log.states[self.log.rows[self.cursors] + 1]
         out.terminated[:] = self.log.terminal[self.cursors]
-        out.truncated[:] = self.ends[self.copies, self.cursors]
+        out.truncated[:] = self.ends[self.slots.copies, self.cursors]
         out.rewards[:] = out.outside[:] = 0
         self.cursors += 1

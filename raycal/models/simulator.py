@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numba import njit
 
 from raycal.batch import Step
+from raycal.models.compiled import Bound
 from raycal.streams import Streams, draw
 
 if TYPE_CHECKING:
@@ -18,17 +19,30 @@ NO_LIMIT = np.iinfo(np.int64).max
 ELAPSED, OUTAGE, ENDED = range(3)  # the rows of a simulator's counters
 
 
+class Slots(NamedTuple):
+    """What a simulator and its dynamics share: arrays with a row per run, which never move."""
+
+    copies: np.ndarray  # int64
+    held: np.ndarray  # int64: the fold that the copy leaves out
+    random: np.ndarray  # the state of each run's stream, for `draw`
+    states: np.ndarray  # float32 [runs, columns]
+    choices: np.ndarray  # int64: a discrete action, or else 0
+    controls: np.ndarray  # float32 [runs, action columns]: a continuous action in its range, or else empty
+
+
 class Dynamics:
     """One kind of model's step, for a batch of runs."""
+
+    def __init__(self, slots: Slots, out: Step) -> None:
+        self.slots, self.out = slots, out
 
     def place(self, runs: np.ndarray, transitions: np.ndarray) -> None:
         """These runs now stand at the start of these logged transitions."""
 
-    def step(self, states: np.ndarray, actions: np.ndarray, streams: Streams, out: Step) -> None:
-        """Fill every field of `out`, in the log's own units.
+    def step(self) -> None:
+        """Fill every field of `out` from `slots`, in the log's own units.
 
-        `actions` is int64 [runs] (zeros for prediction) or float32 [runs, action columns], within the
-        logged range. `truncated` says that the model cannot go on from the next state.
+        `truncated` says that the model cannot go on from the next state.
         """
         raise NotImplementedError
 
@@ -39,27 +53,36 @@ class Simulator:
     def __init__(self, model: Model, copies: np.ndarray, seeds: Sequence[int]) -> None:
         log, task, runs = model.log, model.task, len(copies)
         self._model, self._log, self._copies = model, log, copies
-        self._dynamics = model.dynamics(copies)
-        self._streams = Streams(seeds, "model")
         self._start_streams = Streams(seeds, "starts")  # apart, so that candidates meet the same starts
         self._out = Step.empty(runs, len(log.columns))
+        self.states = np.zeros_like(self._out.next_states)
+        self._box = task.action_space if task.form == "continuous" else None
+        choices = np.zeros(runs, np.int64)
+        controls = np.zeros((runs, 0 if self._box is None else len(log.action_columns)), np.float32)
+        self._actions = None if log.actions is None else choices if self._box is None else controls
+        slots = Slots(
+            copies, model.held(copies), Streams(seeds, "model").state, self.states, choices, controls
+        )
+        self._dynamics = model.dynamics(slots, self._out)
         self._counters = np.zeros((3, runs), np.int64)
         self._range = np.stack([task.low, task.high])
-        self._rules = (
+        self._settle = Bound(
+            _settle,
+            self.states,
+            self._out,
+            self._counters,
+            self._range,
             task.time_limit or NO_LIMIT,
             -1 if task.form == "prediction" else task.outage_steps if log.continuing else 0,
             float(task.lowest_reward if log.continuing else task.forfeit_reward),
             -1 if task.target is None else task.target,
         )
-        self._no_actions = np.zeros(runs, np.int64) if log.actions is None else None
-        self._box = task.action_space if task.form == "continuous" else None
         self._reward = log.reward_function()
         self._disturbances = [log.columns.index(name) for name in log.disturbances]
         self._cursors = np.zeros(runs, np.int64)  # the logged transition that gives the next disturbances
         self._pending = None  # actions that are chosen and do not act yet, oldest first
         if log.delay and log.actions is not None:
             self._pending = np.zeros((log.delay, runs, *log.actions.shape[1:]), log.actions.dtype)
-        self.states = np.zeros_like(self._out.next_states)
         self.restart(np.arange(runs))
 
     def restart(self, runs: np.ndarray) -> None:
@@ -85,21 +108,21 @@ class Simulator:
 
     def step(self, actions: np.ndarray) -> Step:
         out = self._out
-        if self._no_actions is not None:
-            actions = self._no_actions
-        elif self._box is not None:
-            actions = np.minimum(np.maximum(actions, self._box.low), self._box.high)  # type: ignore[union-attr]
-        if self._pending is not None:
-            queue = np.concatenate([self._pending, actions[None]])
-            actions, self._pending = queue[0], queue[1:]
-        self._dynamics.step(self.states, actions, self._streams, out)
+        if self._actions is not None:
+            if self._box is not None:
+                actions = np.minimum(np.maximum(actions, self._box.low), self._box.high)  # type: ignore[attr-defined]
+            if self._pending is not None:
+                queue = np.concatenate([self._pending, actions[None]])
+                actions, self._pending = queue[0], queue[1:]
+            self._actions[...] = actions
+        self._dynamics.step()
         if self._disturbances:
             self._replay_disturbances()
         if self._reward is not None:
             values = self._log.action_values
             states = np.minimum(np.maximum(out.next_states, self._range[0]), self._range[1])
             out.rewards[:] = self._reward(states, actions if values is None else values[actions])
-        if _settle(self.states, *out, self._counters, self._range, *self._rules):
+        if self._settle():
             self.restart(self._counters[ENDED].nonzero()[0])
         return out
 
@@ -114,11 +137,7 @@ class Simulator:
 @njit(cache=True)
 def _settle(
     states: np.ndarray,
-    next_states: np.ndarray,
-    rewards: np.ndarray,
-    terminated: np.ndarray,
-    truncated: np.ndarray,
-    outside: np.ndarray,
+    out: Step,
     counters: np.ndarray,
     bounds: np.ndarray,
     time_limit: int,
@@ -130,6 +149,7 @@ def _settle(
 
     `outage_steps` is 0 for an episodic task, and -1 for prediction, where leaving has no price.
     """
+    next_states, rewards, terminated, truncated, outside = out
     any_ended = False
     for run in range(len(states)):
         state, following = states[run], next_states[run]

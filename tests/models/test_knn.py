@@ -88,8 +88,8 @@ def test_the_table_and_the_tree_hold_each_copys_true_neighbours():
     walk = np.round(rng.normal(size=(1500, 3)).cumsum(0))  # its neighbours lie in its own block, and tie
     log = assemble([walk], rng.integers(2, size=1499), np.zeros(1499), continuing=True)
     model = raycal.fit(log, copies=3)
-    keys, table = model.embed(log.states), Table.load(model.arrays)
-    tree = Tree.build(keys[log.rows], log.actions, 2, model.blocks, seed=0)
+    keys, table = model.task.scaling.apply(log.states), model.kept("table", Table)
+    tree = Tree.build(keys[log.rows], log.actions, 2, model.blocks)
     for copy, action in np.ndindex(3, 2):
         own = log.rows[(model.blocks != copy) & (log.actions == action)]
         exact = np.sort(cdist(keys, keys[own], "sqeuclidean"), axis=1)[:, :3]
@@ -103,7 +103,7 @@ def test_a_large_log_is_searched_approximately_at_the_promised_recall(monkeypatc
     monkeypatch.setattr(index, "MOST_EXACT_PAIRS", 0)
     log = assemble([np.random.default_rng(0).normal(size=(4000, 6))], continuing=True)
     model = raycal.fit(log)
-    keys, table = model.embed(log.states), Table.load(model.arrays)
+    keys, table = model.task.scaling.apply(log.states), model.kept("table", Table)
     third = np.sort(cdist(keys[:-1], keys[:-1], "sqeuclidean"), axis=1)[:, 3:4]
     recall = (table.distances[table.entry[:-1], 0, 1:4] <= third * 1.0001).mean()
     assert 0.98 <= recall < 1

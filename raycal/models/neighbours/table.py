@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raycal.models.model import Progress, frozen
+from raycal.models.model import Progress
 from raycal.models.neighbours.groups import Groups, by_action, distinct
 from raycal.models.neighbours.index import CHUNK, Index
 
@@ -19,13 +19,6 @@ class Table(NamedTuple):
     entry: np.ndarray  # int32 [rows]: each logged state's line in the table
     found: np.ndarray  # int32 [lines, actions, 4k]: groups, nearest first
     distances: np.ndarray  # float32, alike; squared
-
-    @classmethod
-    def load(cls, arrays: dict[str, np.ndarray], prefix: str = "table/") -> Table:
-        return cls(*(frozen(arrays[prefix + name]) for name in cls._fields))
-
-    def pack(self, prefix: str = "table/") -> dict[str, np.ndarray]:
-        return {prefix + name: array for name, array in self._asdict().items()}
 
     def held_out_distances(self, rows: np.ndarray, actions: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """The squared distance from each row to its nearest neighbour outside its fold."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from raycal.models.model import frozen
+from raycal.models.compiled import frozen
 from raycal.models.neighbours.groups import Groups, by_action, distinct, draw_neighbour, size
 
 LEAF = 16
@@ -24,30 +24,35 @@ class Tree(NamedTuple):
 
     members: np.ndarray
     offsets: np.ndarray
-    rotation: np.ndarray  # float32 [width, width]: principal axes, along which boxes fit the data tightly
+    rotation: np.ndarray  # float32 [key width, width]: onto principal axes, along which boxes fit tightly
     points: np.ndarray  # float32 [groups, width], rotated
     boxes: np.ndarray  # float32 [nodes, 2, width]
     roots: np.ndarray  # int64 [actions + 1, 2]: each action's first point and first node
 
     @classmethod
-    def build(cls, keys: np.ndarray, actions: np.ndarray, choices: int, folds: np.ndarray, seed: int) -> Tree:
-        """Index each transition's key [transitions, width] under its action, one of `choices`."""
-        group, first, edges = by_action(distinct(keys, seed)[1], actions, choices)
-        sample = keys[first[:: max(1, len(first) // 20_000)]].astype(float)
-        sample -= sample.mean(0)
-        rotation = np.linalg.eigh(sample.T @ sample)[1][:, ::-1].astype(np.float32, order="C")
+    def build(
+        cls,
+        keys: np.ndarray,
+        actions: np.ndarray,
+        choices: int,
+        folds: np.ndarray,
+        basis: np.ndarray | None = None,
+        labels: np.ndarray | None = None,
+    ) -> Tree:
+        """Index each of `keys` [n, key width] under its action, one of `choices`.
+
+        Distances are measured between `keys @ basis`. A search gives a key's label, by default its place.
+        """
+        group, first, edges = by_action(distinct(keys, 0)[1], actions, choices)
+        basis = np.eye(keys.shape[1]) if basis is None else basis
+        rotation = (basis @ principal_axes(keys[first[:: 1 + len(first) // 20_000]] @ basis)).astype("f4")
         points = _rotate_all(np.ascontiguousarray(keys[first], np.float32), rotation)
         leaves = 2 ** np.ceil(np.log2(np.maximum(np.diff(edges) / LEAF, 1))).astype(np.int64)
         roots = np.column_stack([edges, np.append(0, np.cumsum(2 * leaves - 1))])
         order, boxes = _grow(points, roots)
-        return cls(*Groups.of(np.argsort(order)[group], folds), rotation, points[order], boxes, roots)
-
-    @classmethod
-    def load(cls, arrays: dict[str, np.ndarray], prefix: str = "tree/") -> Tree:
-        return cls(*(frozen(arrays[prefix + name]) for name in cls._fields))
-
-    def pack(self, prefix: str = "tree/") -> dict[str, np.ndarray]:
-        return {prefix + name: array for name, array in self._asdict().items()}
+        members, offsets = Groups.of(np.argsort(order)[group], folds)
+        members = members if labels is None else labels[members].astype(np.int32)
+        return cls(*map(frozen, (members, offsets, rotation, points[order], boxes, roots)))
 
     def nearest(
         self, keys: np.ndarray, actions: np.ndarray, held: np.ndarray, count: int
@@ -56,19 +61,29 @@ class Tree(NamedTuple):
 
         Gives the groups and their squared distances, both [keys, count], nearest first.
         """
-        return _nearest(*self[1:], keys, actions, held, count)
+        return nearest_groups(self, *_query(keys, actions, held), count)
 
     def draw(
-        self,
-        keys: np.ndarray,
-        actions: np.ndarray,
-        held: np.ndarray,
-        k: int,
-        temperature: float,
-        random: np.ndarray,
+        self, keys: np.ndarray, actions: np.ndarray, held: np.ndarray, k: int = 1, seed: int = 0
     ) -> tuple[np.ndarray, np.ndarray]:
-        """`draw_neighbour` for each run: transitions and the nearest squared distances, both [runs]."""
-        return _draw(*self, keys, actions, held, k, temperature, random)
+        """`draw_near` for any keys, while fitting: labels and the nearest squared distances, both [keys]."""
+        random = np.random.default_rng(seed).integers(2**63, size=len(keys), dtype=np.uint64)
+        drawn, nearest = np.empty(len(keys), np.int64), np.empty(len(keys))
+        draw_near(self, *_query(keys, actions, held), k, 0.0, random, drawn, nearest)
+        return drawn, nearest
+
+
+def principal_axes(values: np.ndarray) -> np.ndarray:
+    """Unit columns, from the direction of most spread to that of least."""
+    centred = values - values.mean(0, dtype=float)
+    return np.linalg.eigh(centred.T @ centred)[1][:, ::-1]
+
+
+def _query(
+    keys: np.ndarray, actions: np.ndarray, held: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """In the types that a step uses, so that a search is compiled once."""
+    return np.array(keys, np.float32, order="C"), np.array(actions, np.int64), np.array(held, np.int64)
 
 
 @njit(cache=True)
@@ -115,17 +130,10 @@ def _gap(boxes: np.ndarray, node: int, query: np.ndarray) -> float:
 
 
 @njit(cache=True, fastmath={"reassoc", "nsz", "contract"})
-def _nearest(
-    offsets: np.ndarray,
-    rotation: np.ndarray,
-    points: np.ndarray,
-    boxes: np.ndarray,
-    roots: np.ndarray,
-    keys: np.ndarray,
-    actions: np.ndarray,
-    held: np.ndarray,
-    count: int,
+def nearest_groups(
+    tree: Tree, keys: np.ndarray, actions: np.ndarray, held: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
+    _, offsets, rotation, points, boxes, roots = tree
     found = np.full((len(keys), count), -1, np.int32)
     distances = np.full((len(keys), count), np.inf, np.float32)
     query = np.empty(points.shape[1], np.float32)
@@ -164,24 +172,20 @@ def _nearest(
 
 
 @njit(cache=True)
-def _draw(
-    members: np.ndarray,
-    offsets: np.ndarray,
-    rotation: np.ndarray,
-    points: np.ndarray,
-    boxes: np.ndarray,
-    roots: np.ndarray,
+def draw_near(
+    tree: Tree,
     keys: np.ndarray,
     actions: np.ndarray,
     held: np.ndarray,
     k: int,
     temperature: float,
     random: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    found, distances = _nearest(offsets, rotation, points, boxes, roots, keys, actions, held, k + SPARE)
-    transitions, nearest = np.empty(len(keys), np.int64), np.empty(len(keys))
+    drawn: np.ndarray,
+    nearest: np.ndarray,
+) -> None:
+    """Fill `drawn` and `nearest` with what `draw_neighbour` gives for each run."""
+    found, distances = nearest_groups(tree, keys, actions, held, k + SPARE)
     for run in range(len(keys)):
-        transitions[run], nearest[run] = draw_neighbour(
-            members, offsets, found[run], distances[run], held[run], k, temperature, random, run
+        drawn[run], nearest[run] = draw_neighbour(
+            tree.members, tree.offsets, found[run], distances[run], held[run], k, temperature, random, run
         )
-    return transitions, nearest

@@ -1,0 +1,29 @@
+"""Calling numba kernels at the least cost, since a single run's step is over in a microsecond or two."""
+
+from typing import Any
+
+import numpy as np
+from numba import typeof
+
+
+class Bound:
+    """A kernel with the arguments of all its calls. Numba then finds their types once, and not every time."""
+
+    def __init__(self, kernel: Any, *arguments: Any) -> None:
+        self._kernel, self._arguments = kernel, arguments
+        self._compiled = (
+            kernel.compile(tuple(map(typeof, arguments))) if hasattr(kernel, "compile") else kernel
+        )
+
+    def __call__(self) -> Any:
+        return self._compiled(*self._arguments)
+
+    def __reduce__(self) -> tuple:
+        return Bound, (self._kernel, *self._arguments)
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only view, as Ray's object store gives, so that one compiled kernel serves both."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
