@@ -5,10 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import secrets
-import shutil
 import signal
 import site
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,12 +16,11 @@ from typing import Any
 from unittest.mock import patch
 
 import psutil
-from filelock import FileLock
 
 from raycal.study.join import join
+from raycal.study.scratch import scratch_folder
 
 QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
-PREFIX, LOCK = "raycal-", "private-ray.lock"
 LOG_FILE_BYTES = 2**24
 
 
@@ -57,7 +54,7 @@ def _start(stack: ExitStack, cpus: int | None, dashboard: bool) -> Cluster:
     from ray._private import ray_constants, services
     from ray._raylet import AuthenticationTokenLoader
 
-    folder = _temporary_folder(stack)
+    folder = stack.enter_context(scratch_folder())
     token_file = folder / "token"
     token_file.write_text(secrets.token_hex(32))
     environment = {
@@ -86,23 +83,6 @@ def _start(stack: ExitStack, cpus: int | None, dashboard: bool) -> Cluster:
         )
     url = context.dashboard_url
     return Cluster(f"http://{url}" if url else None, token_file, private=True)
-
-
-def _temporary_folder(stack: ExitStack) -> Path:
-    """A folder for Ray's files, locked while in use. Those of studies that were killed are deleted first."""
-    # Ray's sockets live here, and a socket's path holds about 100 characters at most.
-    parent = Path(tempfile.gettempdir())
-    parent = Path("/tmp") if os.name == "posix" and len(str(parent)) > 24 else parent
-    for folder in parent.glob(f"{PREFIX}????????"):
-        with suppress(OSError):  # another user's, or in use
-            if (folder / LOCK).exists() and (
-                folder / "token"
-            ).exists():  # the token is written under the lock
-                with FileLock(folder / LOCK, blocking=False):
-                    shutil.rmtree(folder)
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", PREFIX, parent, True)))
-    stack.enter_context(FileLock(folder / LOCK))
-    return folder
 
 
 def _stop(folder: Path) -> None:

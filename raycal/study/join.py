@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from raycal.errors import InputError
+from raycal.study.scratch import scratch_folder
 from tuners.errors import SetupError
 from tuners.plan import Execution
 
 SECONDS_TO_ANSWER = 5
 MINUTES_FOR_A_NODE = 15
+GUEST = "raycal-driver"
 
 
 def find_cluster(address: str | None) -> str | None:
@@ -55,8 +57,9 @@ def join(stack: ExitStack, address: str, **options: Any) -> str | None:
 
     with _refusing(address, (OSError, ValueError, RuntimeError, ray.exceptions.RayError)):
         nodes = GcsClient(address=address).get_all_node_info(timeout=SECONDS_TO_ANSWER)
-        if not {node.hex() for node in nodes} & set(find_node_ids()):
-            _become_node(stack, address)
+        members = {key.hex() for key, node in nodes.items() if node.node_name != GUEST}
+        if not members & set(find_node_ids()):
+            options["_temp_dir"] = _become_node(stack, address)  # how Ray tells this guest from another
         stack.callback(ray.shutdown)
         return ray.init(address=address, **options).dashboard_url
 
@@ -95,16 +98,19 @@ def several_nodes() -> bool:
     return has_autoscaler() or sum(node["Alive"] for node in ray.nodes()) > 1
 
 
-def _become_node(stack: ExitStack, address: str) -> None:
-    """A driver must be on a node. This one runs no trials, and ends with the process."""
+def _become_node(stack: ExitStack, address: str) -> str:
+    """A driver must be on a node. This one runs no trials, and ends with the study. Gives its folder."""
     from ray._private.node import Node
     from ray._private.parameter import RayParams
     from ray._private.services import get_node_ip_address
 
-    here = get_node_ip_address(address)
-    settings = RayParams(gcs_address=address, node_ip_address=here, num_cpus=0, num_gpus=0)
+    folder, here = str(stack.enter_context(scratch_folder())), get_node_ip_address(address)
+    settings = RayParams(
+        gcs_address=address, node_ip_address=here, node_name=GUEST, temp_dir=folder, num_cpus=0, num_gpus=0
+    )
     node = Node(settings, head=False)
     stack.callback(node.kill_all_processes, check_alive=False, allow_graceful=True)
+    return folder
 
 
 def _in_job() -> bool:
