@@ -1,6 +1,5 @@
 """What each hyperparameter does to the score, from the candidates' rows in result.json."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import isqrt, prod
 from typing import Any
@@ -36,26 +35,37 @@ def profile(rows: Sequence[Row], name: str, most: int) -> list[Row]:
 
 
 def importance(rows: Sequence[Row], names: Sequence[str], higher_is_better: bool) -> dict[str, float]:
-    """The share of the variance of the scores' ranks that each hyperparameter explains alone, largest first.
+    """The share of the variance of the scores' ranks that each hyperparameter explains, largest first.
 
     Ranks, so that a blow-up counts as bad and no more, and a diverged candidate as worst. Empty where
     there are too few candidates to tell, or their scores are all equal.
     """
     scores = pd.Series([row["score"] for row in rows], dtype=float)
     ranks = scores.rank(ascending=not higher_is_better, na_option="bottom").to_numpy()
-    ranks = ranks - ranks.mean()
+    left = ranks - ranks.mean()
+    total = left @ left
     groups = {name: levels(values_of(rows, name), len(rows)) for name in names}
-    cells = Counter(zip(*groups.values(), strict=True))
+    cells = set(zip(*groups.values(), strict=True))
     whole_grid = len(rows) == len(cells) == prod(int(group.max()) + 1 for group in groups.values())
-    if not ranks.any() or not (whole_grid or len(rows) >= 3 * len(names)):
+    if not total or not (whole_grid or len(rows) >= 3 * len(names)):
         return {}
+    if not whole_grid:
+        groups = {name: levels(values_of(rows, name), isqrt(len(rows))) for name in names}
+
+    def effect(name: str) -> np.ndarray:
+        return (np.bincount(groups[name], left) / np.bincount(groups[name]))[groups[name]]
+
+    def share(name: str) -> float:
+        explained, freedom = np.sum(effect(name) ** 2), groups[name].max()
+        # Where the others vary freely too, any grouping explains a part by chance.
+        spare = len(rows) - 1 - freedom
+        chance = 0 if whole_grid else (left @ left - explained) * freedom / spare if spare else explained
+        return max(0.0, float((explained - chance) / total))
+
     shares = {}
-    for name in names:
-        group = groups[name] if whole_grid else levels(values_of(rows, name), max(2, isqrt(len(rows))))
-        counts = np.bincount(group)
-        share = np.sum(np.bincount(group, ranks) ** 2 / counts) / np.sum(ranks**2)
-        if not whole_grid:  # where the others vary freely too, any grouping explains a part by chance
-            spare = len(rows) - len(counts)
-            share = 1 - (1 - share) * (len(rows) - 1) / spare if spare else 0
-        shares[name] = max(0.0, float(share))
+    while groups:  # the strongest goes first, so that no other gets credit for having varied along with it
+        strongest = max(groups, key=share)
+        shares[strongest] = share(strongest)
+        left = left - effect(strongest)
+        del groups[strongest]
     return dict(sorted(shares.items(), key=lambda item: -item[1]))

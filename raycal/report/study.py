@@ -43,12 +43,12 @@ def study_page(name: str, result: Data, survey: Data | None, settings: str | Non
 def _findings(result: Data, survey: Data | None, colours: Mapping[str, str]) -> dict[str, Any]:
     metric, steps, changes = result["metric"], result["conditions"]["steps"], result["schedule"]
     leaders = _leaders(result)
-    curves = [row for row in leaders if row["colour"]]
+    curves = [row for row in leaders if row["colour"] and row["curve"]]
     # A member of a population changes as it goes, so only fixed candidates show what a value does.
     rows = (result["fixed_candidates"] or []) if changes else result["candidates"]
     names = words.varied(rows) if len(rows) > 1 else []
     shares = importance(rows, names, metric["higher_is_better"]) if len(names) > 1 else {}
-    drawn = list(shares or names)[:MOST_SENSITIVITIES]
+    drawn = {name: result["space"][name] for name in list(shares or names)[:MOST_SENSITIVITIES]}
     limits = draw.sensitivity_limits(rows, drawn, metric)
     copy_colours = [colours[model["kind"]] for model in result["models"] for _ in range(model["copies"])]
     fixed = leaders[1] if changes and result["best_fixed"] else None
@@ -66,8 +66,8 @@ def _findings(result: Data, survey: Data | None, colours: Mapping[str, str]) -> 
         "compared": rows,
         "compared_names": names,
         "sensitivity": {
-            name: draw.sensitivity(rows, name, result["space"][name], copy_colours, limits, metric)
-            for name in drawn
+            name: draw.sensitivity(rows, name, choices, copy_colours, limits, metric)
+            for name, choices in drawn.items()
         },
         "off_scale": any(row["score"] > limits[1] for row in rows if not row["diverged"]),
         "importance": shares,
@@ -84,11 +84,10 @@ def _leaders(result: Data) -> list[Row]:
         shortlist = [row for row in rows if row["shortlisted"]][:MOST_LEADERS]
         others = [row for row in rows if not row["shortlisted"]][: max(0, LEAST_LEADERS - len(shortlist))]
         named = [(str(row["rank"]), row) for row in shortlist + others]
-    palette = iter(CURVE_COLOURS[:MOST_CURVES])
+    palette = dict(enumerate(CURVE_COLOURS[:MOST_CURVES]))
     return [
-        row
-        | {"label": label, "colour": next(palette, None) if row["curve"] and not row["diverged"] else None}
-        for label, row in named
+        row | {"label": label, "colour": None if row["diverged"] else palette.get(place)}
+        for place, (label, row) in enumerate(named)
         if row
     ]
 
@@ -126,7 +125,7 @@ def _learning(rows: Sequence[Row], survey: Data | None, steps: int, metric: Data
             "baseline": baseline,
             "figure": draw.learning(rows, prefix, baseline, limits, steps, metric),
             "rows": [
-                row | course(row[f"{prefix}curve"], row[f"{prefix}worst_curve"], baseline, steps, metric)
+                {**row, **course(row[f"{prefix}curve"], row[f"{prefix}worst_curve"], baseline, steps, metric)}
                 for row in rows
                 if any(point is not None for point in row[f"{prefix}curve"])
             ],
@@ -142,7 +141,7 @@ def course(
     steps: int,
     metric: Data,
 ) -> dict[str, float | None]:
-    """How a learning curve begins and ends, its worst run's worst part, and when it passes the baseline for good."""
+    """How a curve begins and ends, the worst part of any run, and when it passes the baseline for good."""
     sign = 1 if metric["higher_is_better"] else -1
     known = [(part, point) for part, point in enumerate(curve) if point is not None]
     ahead = None

@@ -10,7 +10,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 
 from raycal.report.effects import Row, numeric, profile, values_of
 from raycal.report.svg import COLOURS, INK, MUTED, PALE, WIDTH, inline_svg
-from raycal.report.words import number, value_text
+from raycal.report.words import number, value_text, varied
 
 Limits = tuple[float, float]
 PICK, ONLINE, DIVERGED = COLOURS[0], COLOURS[1], COLOURS[3]
@@ -57,10 +57,15 @@ def _score_axis(axes: Axes, limits: Limits, metric: Mapping[str, Any]) -> None:
     axes.set_ylabel(metric["name"])
 
 
-def _value_axis(axis: Any, values: Sequence[Any], to_scale: bool) -> Callable[[Any], float]:
-    """Lay a hyperparameter's values along an axis, and return where each one stands."""
+def _value_axis(
+    axis: Any, values: Sequence[Any], to_scale: bool, even: bool = False
+) -> Callable[[Any], float]:
+    """Lay a hyperparameter's values along an axis, and return where each one stands.
+
+    An axis `to_scale` is logarithmic if they span a wide range, unless they were drawn `even`ly.
+    """
     if to_scale:
-        _ticks(axis, min(values), max(values), 0 < 20 * min(values) <= max(values))
+        _ticks(axis, min(values), max(values), not even and 0 < 20 * min(values) <= max(values))
         return float
     texts = list(dict.fromkeys(map(value_text, sorted(values) if numeric(values) else values)))
     labels = [text if len(text) <= LONGEST_LABEL else f"…{text[1 - LONGEST_LABEL :]}" for text in texts]
@@ -73,9 +78,15 @@ def _floats(rows: Sequence[Row], key: str) -> np.ndarray:
     return np.array([row[key] for row in rows], float)
 
 
-def sensitivity_limits(rows: Sequence[Row], names: Sequence[str], metric: Mapping[str, Any]) -> Limits:
+def _curve(rows: Sequence[Row], name: str, choices: Any) -> list[Row]:
+    """Where others vary too, the best of a few candidates says more about a range than each one does."""
+    pooled = isinstance(choices, str) and len(varied(rows)) > 1
+    return profile(rows, name, min(MOST_POINTS, max(3, len(rows) // 4)) if pooled else MOST_POINTS)
+
+
+def sensitivity_limits(rows: Sequence[Row], space: Mapping[str, Any], metric: Mapping[str, Any]) -> Limits:
     """One scale for all hyperparameters, so that their slopes compare."""
-    best = [row for name in names for row in profile(rows, name, MOST_POINTS)]
+    best = [row for name, choices in space.items() for row in _curve(rows, name, choices)]
     scores = [score for row in best for score in (row["online_score"], *row["copy_scores"])]
     return score_limits(scores + [row["score"] for row in rows], metric)
 
@@ -90,7 +101,7 @@ def sensitivity(
     metric: Mapping[str, Any],
 ) -> Figure:
     """`choices` is the hyperparameter's entry in the search space: a list, or a range as text."""
-    values, best = values_of(rows, name), profile(rows, name, MOST_POINTS)
+    values, best = values_of(rows, name), _curve(rows, name, choices)
     ordered = numeric(values)
     if not ordered:
         values = [value for value in choices if value in values_of(best, name)]
@@ -98,7 +109,7 @@ def sensitivity(
     to_scale = ordered and (isinstance(choices, str) or len(texts) > MOST_POINTS)
     crowded = not to_scale and len(texts) * min(LONGEST_LABEL, max(map(len, texts))) > 40
     figure, axes = _plot(2.9, 0.7) if crowded else _plot(2.45, 0.25)
-    place = _value_axis(axes.xaxis, values, to_scale)
+    place = _value_axis(axes.xaxis, values, to_scale, str(choices).startswith(("uniform", "randint")))
     if crowded:
         axes.tick_params("x", labelrotation=35, labelrotation_mode="xtick", labelsize=7)
 
@@ -152,13 +163,14 @@ def learning(
     steps: int,
     metric: Mapping[str, Any],
 ) -> Figure:
-    """The mean of each row's runs, and down to the first row's worst run. `prefix` is "" or "online_"."""
+    """The mean of each row's runs, and down to the pick's worst runs. `prefix` is "" or "online_"."""
     figure, axes = _plot(2.4)
-    for place, row in reversed(list(enumerate(rows))):
+    for row in reversed(rows):
+        picked = row["colour"] == PICK
         curve = np.array(row[f"{prefix}curve"], float)
         at, known = (np.arange(len(curve)) + 0.5) * steps / max(1, len(curve)), np.isfinite(curve)
-        axes.plot(at[known], curve[known], color=row["colour"], linewidth=1 if place else 2.2)
-        if not place:
+        axes.plot(at[known], curve[known], color=row["colour"], linewidth=2.2 if picked else 1)
+        if picked:
             worst = np.array(row[f"{prefix}worst_curve"], float)
             axes.fill_between(at[known], curve[known], worst[known], color=PICK, alpha=0.13, linewidth=0)
     if baseline is not None:
@@ -175,7 +187,7 @@ def schedule(changes: Sequence[Row], name: str, fixed: Row | None, steps: int) -
     heights = list(map(_value_axis(axes.yaxis, values, numeric(values)), values))
     axes.margins(y=0.15)
     if fixed:
-        axes.plot([0, steps], [heights[-1]] * 2, color=fixed["colour"], linewidth=1.2)
+        axes.plot([0, steps], [heights[-1]] * 2, color=fixed["colour"] or MUTED, linewidth=1.2)
     edges = [*(change["step"] for change in changes), steps]
     axes.step(edges, [heights[0], *heights[: len(changes)]], color=PICK, linewidth=2.2)
     _step_axis(axes, steps)

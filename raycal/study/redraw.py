@@ -51,7 +51,7 @@ def result_so_far(folder: Path) -> dict[str, Any]:
     manifest, runs = read_manifest(folder), Journal(folder / JOURNAL).runs
     if manifest.get("concluded") == len(runs) and (folder / "result.json").exists():
         return read_json(folder / "result.json")
-    no_pick = {"best_params": None, "ending": "unfinished", "candidates": []}
+    no_pick: dict[str, Any] = {"best_params": None, "ending": "unfinished", "candidates": []}
     if "course" not in manifest:  # the models are not fitted yet
         return no_pick
     course = course_from_data(manifest["course"])

@@ -107,7 +107,7 @@ def _coverage(log: Log, later: Log | None, column: int, choices: list[dict[str, 
 
 
 def _rollouts(models: Sequence[Model], columns: list[int], seed: int) -> list[dict[str, Any]]:
-    """The first copy of each model under the logged actions, along the block that it never saw, if it has one."""
+    """Each model's first copy under the logged actions, along the block that it never saw, if any."""
     log = models[0].log
     held = np.flatnonzero(models[0].blocks <= 0)
     if log.continuing:
