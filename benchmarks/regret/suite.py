@@ -42,7 +42,7 @@ DEEP = {
 }
 # name: (its path in DATA, the sensor, the log's span, the end of its later part)
 STREAMS = {
-    "solar": ("solar_thermal/2017/201707*.csv", "Temperatur Sensor 1 [ °C]", "2017-07-10", "2017-07-15"),
+    "solar": ("solar_thermal/2017/07", "Temperatur Sensor 1 [ °C]", "2017-07-10", "2017-07-15"),
     "wastewater": ("wwtp_dommel/201301.txt", "Flow_total", "2013-01-20", None),
     "drinking-water": ("canary_water/Tutorial_Station_B.csv", "B_CL2_VAL", "2006-04-27", None),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ from raycal.logs.scaling import Scaling
 from raycal.models.blocks import LEAST_PER_BLOCK, cut_blocks
 
 BINS = 10
-KNOWN, TESTED = 4000, 1000  # transitions to learn the logged policy from, and to test it on
+FOLDS = 5
+KNOWN, TESTED = 3000, 400  # transitions to learn the logged policy from, and to test it on
 NEIGHBOURS = 5
 LAGS = 2  # as many earlier states as a PID controller's increment depends on
 MOST_CLASSES = 16
+LEAST_STEPS, SURPRISE = 3, 0.7
 
 
 def action_coverage(log: Log) -> list[dict[str, Any]]:
@@ -50,40 +53,62 @@ def action_freedom(log: Log, scaling: Scaling) -> dict[str, float | None]:
     """
     assert log.actions is not None
     values = (log.actions if log.action_values is None else log.action_values[log.actions]).astype(float)
-    held = cut_blocks(log, min(5, log.transitions // LEAST_PER_BLOCK)) == 0
-    rng = np.random.default_rng(0)
-    tested = rng.permutation(np.flatnonzero(held))[:TESTED]
-    some = np.append(tested, rng.permutation(np.flatnonzero(~held))[:KNOWN])
-    known = np.arange(len(some)) >= len(tested) * (not held.all())
-    test = slice(len(tested))
+    count = min(FOLDS, log.transitions // LEAST_PER_BLOCK)
+    blocks = cut_blocks(log, count)
+    folds = [_Fold(log, scaling, blocks == block) for block in range(count)]
+    return {
+        name: fmean(fold.freedom(column) for fold in folds) if np.ptp(column) else None
+        for name, column in zip(log.action_columns, values.T, strict=True)
+    }
 
-    def earlier(steps: int) -> np.ndarray:
-        return some - np.minimum(steps, log.rows[some] - log.bounds[log.episode[some]])
 
-    states, *history = (
-        scaling.apply(log.states[log.rows[earlier(log.delay + lag)]]).astype(float) for lag in range(LAGS + 1)
-    )
-    near = _neighbours(states[known], states[test])
-    freedom: dict[str, float | None] = {}
-    for name, column in zip(log.action_columns, values.T, strict=True):
-        if np.ptp(column) == 0:
-            freedom[name] = None
-            continue
-        now, before = column[some], column[earlier(1)]
-        spread, going = column.var(), earlier(log.delay + LAGS) == some - log.delay - LAGS
-        misses = [(now[known][near].mean(1) - now[test]) ** 2, _linear_misses(states, now, known)[test]]
-        shares = [miss.mean() / spread for miss in misses]
-        if (changes := np.square(now - before)[test][going[test]]).any():
-            past = np.column_stack([states, *history, before / np.sqrt(spread)])
-            shares.append(_linear_misses(past, now, known & going)[test][going[test]].sum() / changes.sum())
-        levels, classes = np.unique(now, return_inverse=True)
-        if 1 < len(levels) <= MOST_CLASSES:
-            votes = np.eye(len(levels))[classes[known][near]].sum(1).argmax(1)
-            guesses = [votes, _logistic(states[known], classes[known], states[test])]
+class _Fold:
+    """A sample of `held` transitions to test rules on, and of the others to learn them from."""
+
+    def __init__(self, log: Log, scaling: Scaling, held: np.ndarray) -> None:
+        rng = np.random.default_rng(0)
+        tested = rng.permutation(np.flatnonzero(held))[:TESTED]
+        self.some = some = np.append(tested, rng.permutation(np.flatnonzero(~held))[:KNOWN])
+        self.tested = np.arange(len(some)) < len(tested)
+        self.known = self.tested if held.all() else ~self.tested
+        age = log.rows[some] - log.bounds[log.episode[some]]
+        self.before, self.whole = some - np.minimum(1, age), age >= log.delay + LAGS
+        self.states = [
+            scaling.apply(log.states[log.rows[some - np.minimum(log.delay + lag, age)]]).astype(float)
+            for lag in range(LAGS + 1)
+        ]
+        self.near = _neighbours(self.states[0][self.known], self.states[0][self.tested])
+
+    def freedom(self, column: np.ndarray) -> float:
+        actions, before = column[self.some], column[self.before]
+        states, known, tested = self.states[0], self.known, self.tested
+        true, spread = actions[tested], actions.var()
+        if not spread:
+            return 0.0
+        guesses = [actions[known][self.near].mean(1), _linear_rule(states, actions, known)[tested]]
+        shares = [np.square(guess - true).mean() / spread for guess in guesses]
+
+        changes = np.square(true - before[tested]) * self.whole[tested]
+        if changes.any():  # a controller with integral action is a rule for the action's change
+            past = np.column_stack([*self.states, before / np.sqrt(spread)])
+            guesses.append(_linear_rule(past, actions, known & self.whole)[tested])
+            misses = np.square(guesses[-1] - true) * self.whole[tested]
+            shares.append(misses.mean() / min(changes.mean(), spread))
+
+        levels, classes = np.unique(actions, return_inverse=True)
+        if len(levels) <= MOST_CLASSES:
+            votes = np.eye(len(levels))[classes[known][self.near]].sum(1).argmax(1)
+            guesses += [levels[votes], levels[_logistic(states[known], classes[known], states[tested])]]
             unusual = 1 - np.bincount(classes).max() / len(classes)
-            shares += [np.mean(guess != classes[test]) / unusual for guess in guesses]
-        freedom[name] = float(min(*shares, 1))
-    return freedom
+            shares += [np.mean(guess != true) / unusual for guess in guesses[-2:]]
+
+        # In a step test the state soon follows the held action, but no rule sees a step coming.
+        stepped = changes > 0
+        if stepped.sum() >= LEAST_STEPS:
+            surprise = min(np.square(guess - true)[stepped].sum() / changes.sum() for guess in guesses)
+            if surprise > SURPRISE:
+                return float(min(surprise, 1))
+        return float(min(*shares, 1))
 
 
 def _neighbours(points: np.ndarray, queries: np.ndarray) -> np.ndarray:
@@ -95,13 +120,13 @@ def _with_ones(inputs: np.ndarray) -> np.ndarray:
     return np.column_stack([inputs, np.ones(len(inputs))])
 
 
-def _linear_misses(inputs: np.ndarray, actions: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """The squared errors of a linear controller that saturates at the logged limits."""
+def _linear_rule(inputs: np.ndarray, actions: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The actions of a linear controller that saturates at the logged limits."""
     inputs, low, high = _with_ones(inputs), actions.min(), actions.max()
     free = known & (low < actions) & (actions < high)
     rows = free if free.sum() > 5 * inputs.shape[1] else known
     gains = np.linalg.lstsq(inputs[rows], actions[rows], rcond=None)[0]
-    return np.square(np.clip(inputs @ gains, low, high) - actions)
+    return np.clip(inputs @ gains, low, high)
 
 
 def _logistic(points: np.ndarray, classes: np.ndarray, queries: np.ndarray) -> np.ndarray:
