@@ -37,7 +37,8 @@ def test_the_measures_of_a_ramp_by_hand():
     # Rows 400 to 600 are held out. `static` stays at 400, in a bin with 49 of the 200 held-out states.
     static = result.summary.loc["static"]
     assert static["histogram"] == pytest.approx(1 - 49 / 200)
-    assert static["dtw"] == pytest.approx(0.1005, rel=0.02)
+    # The best path climbs at slope 1/2 for two thirds of the way, and at slope 2 for the rest.
+    assert static["dtw"] == pytest.approx((2 / 3 * 100 / 3 + 1 / 3 * 400 / 3) / 1000, rel=0.02)
     assert (static["invalid"], static["kl"]) == (0, 0)
     values = result.rollouts.groupby("model")["value"]
     assert values.get_group("truth").tolist() == list(range(401, 601))
