@@ -19,7 +19,13 @@ from raycal.task import Task
 # Named, not imported, so that a kNN model does not wait for torch.
 MODELS = {
     "knn": "raycal.models.knn:Knn",
+    "laplacian-knn": "raycal.models.laplacian:LaplacianKnn",
     "local-knn": "raycal.models.local:LocalKnn",
+    "mlp": "raycal.models.neural:Mlp",
+    "gru": "raycal.models.neural:Gru",
+    "ensemble": "raycal.models.neural:Ensemble",
+    "dropout": "raycal.models.neural:Dropout",
+    "bayesian": "raycal.models.neural:Bayesian",
     "replay": "raycal.models.replay:Replay",
     "static": "raycal.models.static:Static",
 }

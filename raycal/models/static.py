@@ -1,6 +1,5 @@
 """The baseline that any model must beat: nothing ever moves (Coblin 5.1.4)."""
 
-
 from raycal.batch import Step
 from raycal.models.model import Model
 from raycal.models.simulator import Dynamics, Slots

@@ -1,0 +1,1 @@
+"""Small networks: trained side by side in torch, and stepped in compiled code."""

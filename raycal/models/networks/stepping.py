@@ -1,0 +1,82 @@
+"""One step of the networks that predict a change, a reward and a termination."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from raycal.batch import Step
+from raycal.models.networks.layers import perceptron, remember
+from raycal.models.simulator import Slots
+from raycal.streams import draw, draw_normal
+
+STATE, REWARD, END = range(3)
+LEAST_LOG_SPREAD, MOST_LOG_SPREAD = -5.0, 4.0
+
+
+class Network(NamedTuple):
+    """The heads predict what a linear fit leaves, in units of its spread."""
+
+    weights: np.ndarray  # float32 [copies, members, size]
+    variances: np.ndarray  # alike for a Bayesian network, or else of size 0
+    layers: np.ndarray  # a GRU's first, then those of the heads
+    heads: np.ndarray  # int64 [4]: head h is layers[heads[h]:heads[h + 1]], which may be none
+    linear: np.ndarray  # float32 [copies, inputs + 1, columns + 1]: slopes, then the intercept
+    units: np.ndarray  # float32 [copies, columns + 1]; 0 where nothing is left to predict
+
+
+@njit(cache=True)
+def recall(network: Network, copy: int, inputs: np.ndarray, memory: np.ndarray) -> None:
+    """Feed each of `inputs` to a run's memory."""
+    for row in inputs:
+        remember(network.weights[copy, 0], network.layers, row, memory)
+
+
+@njit(cache=True)
+def predict(
+    network: Network,
+    dropout: float,
+    features: np.ndarray,
+    memories: np.ndarray,
+    slots: Slots,
+    proposals: np.ndarray,
+    out: Step,
+) -> None:
+    """Each step draws a member, and then whatever is random in it."""
+    weights, variances, layers, heads, linear, units = network
+    width, columns, random = linear.shape[1] - 1, proposals.shape[1] - 1, slots.random
+    inputs = np.empty(width + memories.shape[2], np.float32)
+    for run in range(len(features)):
+        copy, proposal = slots.copies[run], proposals[run]
+        member = int(draw(random, run) * weights.shape[1])
+        for c in range(columns + 1):
+            proposal[c] = linear[copy, width, c]
+        for i in range(width):
+            inputs[i] = (
+                features[run, i] if i < features.shape[1] else i - features.shape[1] == slots.choices[run]
+            )
+            for c in range(columns + 1):
+                proposal[c] += inputs[i] * linear[copy, i, c]
+        if memories.shape[1]:
+            remember(weights[copy, member], layers, inputs, memories[run])
+            for j in range(memories.shape[2]):
+                inputs[width + j] = memories[run, -1, j]
+
+        out.terminated[run] = out.truncated[run] = False
+        for head in range(3):
+            own = layers[heads[head] : heads[head + 1]]
+            if not len(own):
+                continue
+            outputs = perceptron(
+                weights[copy, member], variances[copy, member], own, inputs, dropout, random, run
+            )
+            if head == END:
+                out.terminated[run] = draw(random, run) * (1 + np.exp(-np.float64(outputs[0]))) < 1
+                continue
+            first, count = (0, columns) if head == STATE else (columns, 1)
+            for c in range(count):
+                value = np.float64(outputs[c])
+                if len(outputs) > count:
+                    spread = np.exp(LEAST_LOG_SPREAD) + np.exp(min(outputs[count + c], MOST_LOG_SPREAD))
+                    value += spread * draw_normal(random, run)
+                proposal[first + c] += value * units[copy, first + c]
