@@ -2,8 +2,8 @@
 
 python benchmarks/agents.py [ROW ...]
 
-Times are CPU times, the better of two, without compiling. raycal's include stepping the model, and are for the
-10 runs of a default trial. The rejax rows need `pip install 'raycal[bench]'`, here or in the Python that
+Times are CPU times, the better of two, without compiling. raycal's include stepping the model, and are for
+the 10 runs of a default trial. The rejax rows need `pip install '.[bench]'`, here or in the Python that
 REJAX_PYTHON names. All logs are simulated.
 """
 

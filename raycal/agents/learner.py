@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,10 @@ class Learner(ABC):
         """`params` gives what is fixed; `retune` follows at once with the rest."""
         self.task, self.runs = task, len(seeds)
         self.streams = Streams(seeds, "agent")
+
+    def working(self) -> AbstractContextManager[None]:
+        """Entered round a stretch of steps or updates."""
+        return nullcontext()
 
     @abstractmethod
     def retune(self, params: Sequence[Params]) -> None:

@@ -92,7 +92,7 @@ def _multiply(plan: np.ndarray, runs: int, panel: np.ndarray) -> None:
                 width = WIDE if columns - j >= WIDE else min(LANES, columns - j)
                 right = (_at(b, 0, j), b[1], b[2])
                 if b[2] != 4:  # a tile reads contiguous rows
-                    _copy(right, packed, depth, width)
+                    _copy(right, packed, depth, width)  # type: ignore[arg-type]
                     right = packed  # type: ignore[assignment]
                 _tiles(a, right, (_at(out, 0, j), out[1], 4), rows, depth, width, finish)
                 j += width

@@ -1,7 +1,8 @@
 """What DQN, SAC and TD(0) share: networks, Adam, a replay buffer, and one update per step."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -69,6 +70,16 @@ class NeuralLearner(Learner):
 
     def per_run(self, values: Sequence[float]) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.float32, device=self.device).view(-1, 1, 1)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """On one thread: an update is too small to share, and on a busy machine waiting costs far more."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
 
     def retune(self, params: Sequence[Params]) -> None:
         for optimiser in self.optimisers:

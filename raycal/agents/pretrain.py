@@ -36,12 +36,13 @@ def pretrain(
     """
     runs = agent.start(task, dict(params), [seed], device=device)
     rounds = [min(ROUND, updates - done) for done in range(0, updates, ROUND)]
-    if task.form == "prediction":
-        weights = _stop_early(runs, log, task, rounds)
-    else:
-        for size in rounds:
-            runs.learner.study(log, size)
-        weights = runs.learner.weights()
+    with runs.learner.working():
+        if task.form == "prediction":
+            weights = _stop_early(runs, log, task, rounds)
+        else:
+            for size in rounds:
+                runs.learner.study(log, size)
+            weights = runs.learner.weights()
     runs.learner.act(log.states[:1].copy())
     if not runs.watch(np.abs(log.rewards).max(keepdims=True)):  # type: ignore[arg-type]
         raise InputError(f"Pre-training {agent.name} diverged with lr {runs.params[0]['lr']:g}. Lower it.")

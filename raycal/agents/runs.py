@@ -69,15 +69,16 @@ class Runs:
         """Takes that many steps. Without `learn` the weights are frozen, but the agent still explores."""
         learner, predicts = self.learner, self._task.form == "prediction"
         trace = Trace.empty(len(self.params), steps)
-        for t in range(steps):
-            states = batch.states.copy()
-            actions = learner.act(states)
-            step = batch.step(actions)
-            _record(t, *step[1:], trace.rewards, trace.ends, trace.outside)
-            if predicts:
-                trace.predictions[:, t] = actions[:, 0]
-            if self.watch(step.rewards) and learn:
-                learner.learn(states, actions, step)
+        with learner.working():
+            for t in range(steps):
+                states = batch.states.copy()
+                actions = learner.act(states)
+                step = batch.step(actions)
+                _record(t, *step[1:], trace.rewards, trace.ends, trace.outside)
+                if predicts:
+                    trace.predictions[:, t] = actions[:, 0]
+                if self.watch(step.rewards) and learn:
+                    learner.learn(states, actions, step)
         trace.diverged[:] = self.diverged
         return trace
 

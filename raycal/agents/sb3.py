@@ -44,7 +44,7 @@ class Sb3Agent(External):
         self.name = f"sb3:{self._algorithm}"
         if find_spec("stable_baselines3") is None:
             raise InputError(
-                f"{self.name} needs Stable-Baselines3. Install it with: pip install 'raycal[sb3]'"
+                f"{self.name} needs Stable-Baselines3. Install it with: pip install stable-baselines3"
             )
         self._forms, space = ALGORITHMS[self._algorithm]
         self.default_space = {"learning_rate": "loguniform(1e-5,1e-2)"} | space

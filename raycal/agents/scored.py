@@ -6,7 +6,7 @@ import random
 import re
 import sys
 from collections.abc import Callable
-from math import isfinite
+from math import hypot
 from typing import Any
 
 import gymnasium
@@ -16,6 +16,7 @@ from raycal.agents.trace import ABANDONED, TERMINATED, TRUNCATED, Trace
 from raycal.errors import StudyError
 from raycal.task import Task
 
+LARGEST_ACTION = float(np.finfo(np.float32).max)
 # How torch, numpy and Python refuse a NaN that comes out of a diverged network.
 NAN_ERROR = re.compile(
     r"found invalid values.*\b(nan|inf)\b|probability tensor contains|probabilities contain nan"
@@ -78,7 +79,7 @@ class ScoredEnv(gymnasium.Env):
             raise gymnasium.error.ResetNeeded("Call env.reset() first, and after terminated or truncated.")
         if not (self._discrete and isinstance(action, int | np.integer)):
             numbers = np.asarray(action).ravel().tolist()
-            if not all(map(isfinite, numbers)):
+            if not hypot(*numbers) < LARGEST_ACTION:  # also true of NaN
                 self.diverged = True
                 raise Diverged
             if self._predicts:

@@ -103,6 +103,7 @@ def test_an_early_return_is_an_error_and_an_exception_propagates():
         ("discrete", play(np.nan)),
         ("continuous", play(np.array([11, np.inf]))),
         ("prediction", play([np.nan])),
+        ("prediction", play(1e200)),
         (
             "discrete",
             lambda env: torch.distributions.Normal(torch.tensor([torch.nan]), 1, validate_args=True),

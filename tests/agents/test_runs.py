@@ -109,6 +109,17 @@ def test_a_device_with_memory_of_its_own_gives_the_same_runs(case, monkeypatch):
     assert_same_weights(shared, train(agent, world, {}, [1], 50)[0])
 
 
+def test_steps_keep_to_one_thread_and_give_the_others_back():
+    world, seen, before = drifting("discrete"), set(), torch.get_num_threads()
+    world.rules += (lambda state, action: seen.add(torch.get_num_threads()),)
+    torch.set_num_threads(2)
+    try:
+        train(find_agent("dqn"), world, {}, [0], 3)
+        assert seen == {1} and torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
+
+
 def test_checked_params_are_complete_and_final(case):
     agent, world = case
     params = pickle.loads(pickle.dumps(agent)).check(world.task, {"lr": "1e-2"})
