@@ -172,13 +172,13 @@ def compare_workers() -> None:
 @click.option("--grid", type=click.Choice(list(GRIDS)), default="main")
 @click.option("--rule", type=click.Choice(RULES), default=Plan.rule)
 @click.option(
-    "--studies", type=click.IntRange(2), help="Per row: by default 20 for Optuna and 200 for racing."
+    "--studies", type=click.IntRange(2), help="Per row: by default 20 for Optuna and 100 for racing."
 )
 def main(only: str | None, grid: str, rule: str, studies: int | None) -> None:
     if only in (None, "optuna"):
         compare_sources(studies or 20)
     if only in (None, "racing"):
-        compare_racing(GRIDS[grid], rule, studies or 200)
+        compare_racing(GRIDS[grid], rule, studies or 100)
     if only in (None, "workers"):
         compare_workers()
 
