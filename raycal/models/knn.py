@@ -13,6 +13,7 @@ from raycal.models.compiled import Bound, frozen
 from raycal.models.model import Progress
 from raycal.models.neighbours.groups import draw_neighbour
 from raycal.models.neighbours.table import Table, build_table
+from raycal.models.onward import Trail, onward
 from raycal.models.searching import SAMPLE, DrawSettings, Search, Searching, usual_gap
 from raycal.models.simulator import Dynamics, Slots
 
@@ -72,10 +73,13 @@ class _Lookup(Dynamics):
     def __init__(self, model: Knn, slots: Slots, out: Step) -> None:
         self.log_rows, self.rows = model.log.rows, np.zeros(len(slots.copies), np.int64)
         rule = model.settings.k, model.settings.temperature or 0.0
-        self.look_up = Bound(_look_up, slots, self.rows, model.kept("table", Table), *rule, model.logged, out)
+        self.trail = Trail.of(model, len(self.rows), model.settings.recent)
+        table = model.kept("table", Table)
+        self.look_up = Bound(_look_up, slots, self.rows, table, *rule, self.trail, model.logged, out)
 
     def place(self, runs: np.ndarray, transitions: np.ndarray) -> None:
         self.rows[runs] = self.log_rows[transitions]
+        self.trail.forget(runs)
 
     def step(self) -> None:
         self.look_up()
@@ -83,7 +87,14 @@ class _Lookup(Dynamics):
 
 @njit(cache=True)
 def _look_up(
-    slots: Slots, rows: np.ndarray, table: Table, k: int, temperature: float, logged: Logged, out: Step
+    slots: Slots,
+    rows: np.ndarray,
+    table: Table,
+    k: int,
+    temperature: float,
+    trail: Trail,
+    logged: Logged,
+    out: Step,
 ) -> None:
     members, offsets, entry, found, distances = table
     for run in range(len(rows)):
@@ -91,6 +102,7 @@ def _look_up(
         drawn, nearest = draw_neighbour(
             members, offsets, found[line], distances[line], slots.held[run], k, temperature, slots.random, run
         )
+        drawn = onward(trail, run, slots.copies[run], drawn) if trail.taken.size else drawn
         rows[run] = _follow(run, drawn, nearest, slots.copies[run], logged, out)
 
 

@@ -1,7 +1,7 @@
 """The local-linear kNN model: a logged transition, corrected for how far from it the run really is.
 
 A step draws a neighbour i as kNN does, and changes the state by `change_i + J (x - x_i)`, where x is the
-state and a continuous action. J is one slope for the whole log, plus what a fit around the nearest anchor adds.
+state and a continuous action. J is one slope for the whole log, plus a fit around the nearest anchor.
 """
 
 from __future__ import annotations
@@ -80,8 +80,8 @@ class LocalKnn(Generalising):
         log, features, targets = self.log, self.features(pool), self.targets(pool)
         whole = ridge(self.inputs(pool), targets)[: features.shape[1]].astype(np.float32)
         points, left = features @ rotation, targets - features @ whole
-        following = log.states[log.rows[pool] + 1]
-        stopped = find_stops(log.states[log.rows[pool]], following)
+        states, following = log.states[log.rows[pool]], log.states[log.rows[pool] + 1]
+        sides = find_stops(states, following)
         tree = Tree.build(features, self.choices(pool), self.choice_count, 0 * pool, rotation)
         found = tree.nearest(self.features(anchors), self.choices(anchors), np.full(len(anchors), -1), count)[
             0
@@ -95,7 +95,7 @@ class LocalKnn(Generalising):
             for some in np.array_split(alike, 1 + len(alike) * size * left.shape[1] // NUMBERS_AT_ONCE):
                 near = tree.members[tree.offsets[found[some, :size], 0]]
                 local[some] = ridge(points[near], left[near], LEAST_LOCAL_PENALTY)
-                stops[some] = stops_around(following[near], stopped[near])
+                stops[some] = stops_around(states[near], following[near], sides[near])
         return whole[None], local, stops
 
     def dynamics(self, slots: Slots, out: Step) -> Dynamics:
@@ -168,9 +168,8 @@ def _correct(
             if slopes.switches[c]:
                 change[c] = np.float64(after[c]) - state[c]
             elif anchor >= 0 and motion.partners[c] == PLAIN and not motion.periods[c]:
-                down, up = (
-                    np.float64(slopes.stops[anchor, 0, c]) - state[c],
-                    np.float64(slopes.stops[anchor, 1, c]) - state[c],
-                )
-                change[c] = max(change[c], down) if down <= 0 else change[c]
-                change[c] = min(change[c], up) if up >= 0 else change[c]
+                for side, stop in ((-1, slopes.stops[anchor, 0, c]), (1, slopes.stops[anchor, 1, c])):
+                    # It holds for a run on its near side, or one like it, unless the neighbour found a way.
+                    near = side * state[c] <= side * stop < side * before[c] or side * after[c] <= side * stop
+                    if near and side * (state[c] + change[c]) > side * stop:
+                        change[c] = np.float64(stop) - state[c]

@@ -15,9 +15,10 @@ from raycal.models.compiled import Bound, frozen
 from raycal.models.model import Model, ModelSettings
 from raycal.models.neighbours.groups import TIE_FLOOR
 from raycal.models.neighbours.tree import Tree, draw_near
+from raycal.models.onward import Trail, move_on
 from raycal.models.simulator import Dynamics, Slots
 
-ACTION_WEIGHTS = (0.03, 0.1, 0.3, 1.0, 3.0)
+ACTION_WEIGHTS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 SAMPLE = 2000
 MOST_TRIAL_POINTS = 20_000
 REACH = (
@@ -39,6 +40,12 @@ class DrawSettings(SearchSettings):
     k: int = Field(3, ge=1, le=100, description="How many neighbours a step draws from.")
     temperature: float | None = Field(
         None, gt=0, description="Draw by a softmax at this temperature (Eq. 4.5), and not by Eq. 4.3."
+    )
+    recent: int = Field(
+        4000,
+        ge=0,
+        le=100_000,
+        description="Without actions, a draw repeated within this many steps follows the log.",
     )
 
 
@@ -136,10 +143,17 @@ class Search(Dynamics):
     def draw_from(self, keys: np.ndarray, actions: np.ndarray, held: np.ndarray) -> None:
         """Append the stage that fills `drawn` with a nearby transition, and `nearest`."""
         settings, tree = self.model.settings, self.model.kept("tree", Tree)
-        rule = (settings.k, settings.temperature or 0.0) if isinstance(settings, DrawSettings) else (1, 0.0)
+        draws = settings if isinstance(settings, DrawSettings) else DrawSettings(k=1, recent=0)
+        rule, slots = (draws.k, draws.temperature or 0.0), self.slots
         self.stages.append(
-            Bound(draw_near, tree, keys, actions, held, *rule, self.slots.random, self.drawn, self.nearest)
+            Bound(draw_near, tree, keys, actions, held, *rule, slots.random, self.drawn, self.nearest)
         )
+        self.trail = Trail.of(self.model, len(keys), draws.recent)
+        if self.trail.taken.size:
+            self.stages.append(Bound(move_on, self.trail, slots.copies, self.drawn))
+
+    def place(self, runs: np.ndarray, transitions: np.ndarray) -> None:
+        self.trail.forget(runs)
 
     def step(self) -> None:
         for stage in self.stages:

@@ -1,4 +1,4 @@
-"""Hard stops, such as a wall, a full tank or a saturated sensor, which a linear correction would overshoot."""
+"""Hard stops, such as a wall, a full tank or a saturated sensor, which a linear step would overshoot."""
 
 import numpy as np
 
@@ -6,22 +6,30 @@ LEAST_ARRIVALS = 5
 
 
 def find_stops(states: np.ndarray, following: np.ndarray) -> np.ndarray:
-    """Whether each value of `following` [n, columns] is a stop.
+    """For each value of `following` [n, columns]: 1 if it stops a rise, -1 if it stops a fall, or else 0.
 
-    Far more transitions move onto a stop than onto the values beside it, which a sensor's steps do not share.
+    Far more transitions move onto a stop than onto the values beside it, unlike the steps of a coarse sensor.
     """
-    stopped = np.zeros(following.shape, bool)
+    sides = np.zeros(following.shape, np.int8)
     for i, (before, after) in enumerate(zip(states.T, following.T, strict=True)):
-        values, counts = np.unique(after[after != before], return_counts=True)
-        padded = np.pad(counts, 1)
+        values, place = np.unique(after, return_inverse=True)
+        rises, falls = (np.bincount(place, moved, len(values)) for moved in (after > before, after < before))
+        padded = np.pad(rises + falls, 1)
         beside = np.maximum(np.maximum(padded[:-2], padded[2:]), 1)
-        stopped[:, i] = np.isin(after, values[counts >= LEAST_ARRIVALS * beside])
-    return stopped
+        sides[:, i] = (np.sign(rises - falls) * (np.abs(rises - falls) >= LEAST_ARRIVALS * beside))[place]
+    return sides
 
 
-def stops_around(following: np.ndarray, stopped: np.ndarray) -> np.ndarray:
-    """From neighbours [anchors, n, columns], the stops [anchors, 2, columns] that none of them got past."""
-    bounds = []
-    for extreme, none in ((following.min(1), -np.inf), (following.max(1), np.inf)):
-        bounds.append(np.where((stopped & (following == extreme[:, None])).any(1), extreme, none))
-    return np.stack(bounds, axis=1)
+def stops_around(states: np.ndarray, following: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """From each anchor's neighbours [anchors, n, columns], nearest first: its stops [anchors, 2, columns].
+
+    Those below and above are the nearest neighbour's that met one, unless most that got there went through.
+    """
+    stops = []
+    for side in (-1, 1):
+        before, after = side * states, side * following
+        met = (sides == side) & (after >= before[:, :1])
+        stop = np.take_along_axis(after, met.argmax(1)[:, None], 1)
+        holds = met.any(1) & (2 * (after == stop).sum(1) >= ((before <= stop) & (after > stop)).sum(1))
+        stops.append(side * np.where(holds, stop[:, 0], np.inf))
+    return np.stack(stops, axis=1)
