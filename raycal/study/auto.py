@@ -33,12 +33,12 @@ def check_names(names: Sequence[str]) -> None:
     if AUTO in names and len(names) > 1:
         raise InputError("--model auto chooses the kinds itself. Give it alone, or name every kind.")
     for name in names:
-        if name != AUTO:
-            find_model(name)
+        if name != AUTO and name not in MODELS:
+            raise unknown("model", name, [AUTO, *MODELS])
 
 
 def suitable(task: Task) -> tuple[str, ...]:
-    return tuple(kind for kind in (PREDICTION if task.form == "prediction" else CONTROL) if kind in MODELS)
+    return PREDICTION if task.form == "prediction" else CONTROL
 
 
 def kinds_to_fit(

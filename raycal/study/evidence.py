@@ -41,14 +41,14 @@ def gather(models: list[Model], auto: bool, seed: int) -> dict[str, Any]:
         "auto": auto,
         "kinds": choose(models, errors, auto),
         "transitions": log.transitions,
-        "episode_length": None,
-        **dict.fromkeys(["actions", "outcomes", "exit"]),
+        **dict.fromkeys(["episode_length", "forfeit", "actions", "outcomes", "exit"]),
     }
     if task.form == "prediction":
         return evidence
     exits = (usual_exit(model, seed) for model in models if model.kind in _used(evidence))
     return evidence | {
         "episode_length": None if log.continuing else log.transitions / log.episodes,
+        "forfeit": task.lowest_reward if log.continuing else task.forfeit_reward,
         "actions": {
             "discrete": log.discrete,
             "coverage": action_coverage(log),

@@ -33,13 +33,14 @@ def verdict(outcome=None, plan=POOLED, findings=None, **changes):
         "kinds": [{"kind": kind, "used": True, "passed": True, "error": 0.1, "why": ""} for kind in kinds],
         "transitions": 1000,
         "episode_length": 100,
+        "forfeit": 0,
         "actions": ACTIONS | {"coverage": [COVERAGE]},
         "outcomes": 20,
         "exit": {"column": "level", "side": "above", "value": 2.5},
     }
     about = {
         "metric": {"higher_is_better": True},
-        "conditions": {"task": "discrete", "steps": 1000},
+        "conditions": {"task": "discrete", "steps": 1000, "time_limit": 100},
         "online_where": None,
         "models": [{"kind": kind, "copies": plan.copies // len(kinds)} for kind in kinds],
         "evidence": evidence | changes,
@@ -119,6 +120,13 @@ def test_leaving_the_data_counts_by_episodes_and_says_where_to_log():
     _, names, reason = failed(verdict(outcome))
     assert names == ["outside"] and "63% of episodes" in reason and "level is above 2.5" in reason
     assert verdict(outcome, episode_length=None)["level"] == "trusted"
+
+
+def test_a_rare_exit_is_doubted_when_its_price_outweighs_the_lead():
+    outcome = race(peak, VALUES, outside=0.0002)
+    assert verdict(outcome, forfeit=-1)["level"] == "trusted"
+    _, names, reason = failed(verdict(outcome, forfeit=-30))
+    assert names == ["outside"] and "price of leaving" in reason
 
 
 def test_one_candidate_one_copy_and_one_kind_are_named():

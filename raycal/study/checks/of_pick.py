@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -14,27 +15,44 @@ from tuners.space import Choice, Params, Space
 from tuners.uncertainty import upper_bound
 
 LEADERS = 3
-SOME_OUTSIDE, MOSTLY_OUTSIDE = 0.5, 0.95
+SOME_OUTSIDE, MOSTLY_OUTSIDE = 0.2, 0.8
+HIGH_PRICE = 0.5
 EDGE = 0.05  # of a range
 LATER_LOSS = 0.1
 
 
 def check_outside(result: dict[str, Any]) -> Iterator[Check]:
-    shares = [row["outside"] for row in result["candidates"][:LEADERS] if row["outside"] is not None]
-    if not shares:
+    leaders = [
+        row for row in result["candidates"][:LEADERS] if row["outside"] is not None and not row["diverged"]
+    ]
+    if not leaders:
         return
-    evidence, share = result["evidence"], float(np.mean(shares))
-    found = f"{share:.1%} of the leading candidates' steps lay outside the data"
-    if length := evidence["episode_length"]:  # one such step ends an episode
-        share = 1 - (1 - share) ** length
+    evidence, steps = result["evidence"], fmean(row["outside"] for row in leaders)
+    found, share = f"{steps:.2%} of the leading candidates' steps lay outside the data", steps
+    if steps and (length := evidence["episode_length"]):  # one such step ends an episode
+        share = 1 - (1 - steps) ** length
         found += f", which cuts short {share:.0%} of episodes of the log's usual length"
     status: Status = (
         "unsupported" if share > MOSTLY_OUTSIDE else "doubtful" if share > SOME_OUTSIDE else "pass"
     )
+    if status == "pass" and (price := _price_of_leaving(result, steps)) > HIGH_PRICE:
+        status = "doubtful"
+        found += (
+            f", and the price of leaving it is about {price:.0%} of the pick's lead over the median candidate"
+        )
     advice = "Log more varied behaviour"
     if place := evidence["exit"]:
         advice += f", above all where {place['column']} is {place['side']} {number(place['value'], 3)}"
     yield Check("outside", status, share, f"{found}." if status == "pass" else f"{found}. {advice}.")
+
+
+def _price_of_leaving(result: dict[str, Any], steps: float) -> float:
+    """Where the lowest reward is far below the usual one, even a rare forfeit can decide the ranking."""
+    scores = sorted((row["score"] for row in result["candidates"] if not row["diverged"]), reverse=True)
+    forfeit, limit = result["evidence"]["forfeit"], result["conditions"]["time_limit"] or 1
+    if forfeit is None or not (lead := scores[0] - scores[len(scores) // 2]):
+        return 0.0
+    return min(steps * limit, 1) * (scores[0] - forfeit * limit) / lead
 
 
 def check_edges(pick: Params, space: Space) -> Iterator[Check]:

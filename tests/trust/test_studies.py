@@ -1,0 +1,65 @@
+"""Whole studies with the default model, on logs that do and do not support a pick."""
+
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+
+import raycal
+from raycal.study.redraw import result_so_far
+
+pytestmark = pytest.mark.usefixtures("local_ray")
+SARSA = {"agent": "sarsa", "params": {"lr": [0, 0.001, 0.5]}, "steps": 1500, "runs": 2, "quiet": True}
+
+
+def statuses(result):
+    return {check["name"]: check["status"] for check in result.verdict["checks"]}
+
+
+def test_a_good_log_is_trusted_on_two_kinds(tmp_path):
+    settings = SARSA | {"params": {"lr": [0, 0.5], "initial_value": 50}, "steps": 3000}
+    result = raycal.Study(log=raycal.collect("CartPole-v1", 3000), **settings, out=tmp_path).run()
+    assert (result.verdict.level, result.best_params["lr"]) == ("trusted", 0.5)
+    assert set(result.runs["model"]) == {"local-knn", "mlp"}
+
+
+def test_one_action_only_is_unsupported(tmp_path):
+    env, rows = gymnasium.make("CartPole-v1"), []
+    for episode in range(60):
+        state, ended = env.reset(seed=episode)[0], False
+        while not ended:
+            following, reward, ended, *_ = env.step(1)
+            rows.append([*state, 1, reward, *following, ended])
+            state = following
+    names = [f"obs_{i}" for i in range(4)]
+    frame = pd.DataFrame(
+        rows, columns=[*names, "action", "reward", *(f"next_{n}" for n in names), "terminated"]
+    )
+    result = raycal.Study(log=frame, **SARSA | {"steps": 300}, out=tmp_path).run()
+    assert result.verdict.level == "unsupported" and "only one value" in result.verdict.reasons[0]
+
+
+def test_a_mountain_car_that_never_arrives_is_unsupported(tmp_path):
+    log = raycal.collect("MountainCar-v0", 2000, "random")
+    result = raycal.Study(log=log, **SARSA | {"steps": 300}, out=tmp_path).run()
+    assert not log.terminated.any()
+    assert result.verdict.level == statuses(result)["outcome"] == "unsupported"
+
+
+def test_an_experts_log_is_not_trusted(data, tmp_path):
+    settings = SARSA | {"steps": 600, "model_settings": {"epochs": 1}}
+    result = raycal.Study(log=data / "sb_expert", **settings, out=tmp_path).run()
+    assert result.verdict.level != "trusted" and statuses(result)["outcome"] == "doubtful"
+
+
+def test_a_ranking_that_turns_with_time_is_doubted_also_in_the_report(tmp_path):
+    """A sensor reads pure noise, and then swings. Not learning is best at first, and far behind later."""
+    rng, rows = np.random.default_rng(0), np.arange(3000)
+    reading = np.where(rows < 1500, rng.normal(0, 1, 3000), np.sign(np.sin(rows / 60)))
+    settings = {"params": {"lr": [1e-7, 0.03], "hidden": 8}, "steps": 500, "runs": 2, "gamma": 0.5}
+    result = raycal.Study(
+        log=pd.DataFrame({"x": reading}), predict="x", model="replay", **settings, out=tmp_path, quiet=True
+    ).run()
+    assert statuses(result)["drift"] == "doubtful" and "changes over time" in " ".join(result.verdict.reasons)
+    (tmp_path / "result.json").unlink()
+    assert result_so_far(tmp_path)["verdict"] == result.verdict
