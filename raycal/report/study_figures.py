@@ -36,7 +36,7 @@ def _ticks(axis: Any, low: float, high: float, log: bool) -> None:
         axis.set_major_locator(LogLocator(subs=(1, 3) if high / low < 300 else (1,), numticks=6))
         axis.set_minor_locator(NullLocator())
     else:
-        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(lambda value, _: number(value, 5))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,10 @@ def conclude(about: dict[str, Any], course: Course, findings: Findings) -> dict[
     assert outcome.best is not None
     sign = _sign(about)
     runs, online = _by_candidate(outcome.runs), _by_candidate([] if outcome.schedule else findings.of(ONLINE))
-    rows = [_row(each, runs[each.candidate], online[each.candidate], sign) for each in outcome.candidates]
+    rows = [
+        _row(each, runs[each.candidate], online[each.candidate], course.plan, sign)
+        for each in outcome.candidates
+    ]
     schedule = best_fixed = fixed_rows = None
     if outcome.schedule:
         each = about["conditions"]["steps"] // (course.intervals or 1)
@@ -38,7 +42,9 @@ def conclude(about: dict[str, Any], course: Course, findings: Findings) -> dict[
                 findings.fixed.best, findings.of(FIXED), findings.of(ONLINE), course.plan, sign
             )
             held = _by_candidate(findings.fixed.runs)
-            fixed_rows = [_row(each, held[each.candidate], [], sign) for each in findings.fixed.candidates]
+            fixed_rows = [
+                _row(each, held[each.candidate], [], course.plan, sign) for each in findings.fixed.candidates
+            ]
     result = {
         "format": FORMAT,
         "best_params": outcome.best.params,
@@ -89,7 +95,7 @@ def _by_candidate(runs: Sequence[Run]) -> dict[int, list[Run]]:
     return grouped
 
 
-def _row(standing: Standing, runs: list[Run], online: list[Run], sign: int) -> dict[str, Any]:
+def _row(standing: Standing, runs: list[Run], online: list[Run], plan: Plan, sign: int) -> dict[str, Any]:
     true = rank(online)[0] if online else None
     outside = [run.details["outside"] for run in runs if run.details]
     return {
@@ -105,7 +111,7 @@ def _row(standing: Standing, runs: list[Run], online: list[Run], sign: int) -> d
         "fresh_seeds": standing.confirmed,
         "outside": float(np.mean(outside)) if outside else None,
         "copy_scores": [sign * mean for mean in (standing.copy_means or {}).values()],
-        "copy_margins": [] if standing.diverged else _copy_margins(runs),
+        "copy_margins": [] if standing.diverged else _copy_margins(runs, plan),
         "copy_ranks": list((standing.copy_ranks or {}).values()),
         "curve": _curve(runs),
         "worst_curve": _curve(runs, np.min if sign > 0 else np.max),
@@ -114,18 +120,20 @@ def _row(standing: Standing, runs: list[Run], online: list[Run], sign: int) -> d
     }
 
 
-def _copy_margins(runs: Sequence[Run]) -> list[float]:
-    """Half the 95% interval of each copy's score, over seeds alone. The copies pool their noise."""
+def _copy_margins(runs: Sequence[Run], plan: Plan) -> list[float]:
+    """Half the 95% interval of each copy's score, over seeds alone. Copies of one kind pool their noise."""
     scores = defaultdict(list)
     for run in runs:
         if run.details and run.stage != CONFIRM:  # a part of a PBT run has no details
             scores[run.copy].append(run.score)
-    copies = [np.array(scores[copy], float) for copy in sorted(scores)]
-    freedom = sum(len(own) - 1 for own in copies)
-    if not freedom:
-        return []
-    noise = sum(own.var() * len(own) for own in copies) / freedom
-    margins = [float(stdtrit(freedom, 0.975) * np.sqrt(noise / len(own))) for own in copies]
+    margins: list[float] = []
+    for _, copies in groupby(sorted(scores), lambda copy: plan.kinds and plan.kinds[copy]):
+        own = [np.array(scores[copy], float) for copy in copies]
+        # With one run on each, the spread between the copies is an upper bound on the noise.
+        samples = own if any(len(each) > 1 for each in own) else [np.concatenate(own)]
+        freedom = sum(len(each) - 1 for each in samples)
+        noise = sum(each.var() * len(each) for each in samples) / freedom if freedom else np.nan
+        margins += [float(stdtrit(freedom, 0.975) * np.sqrt(noise / len(each))) for each in own]
     return margins if np.isfinite(margins).all() else []
 
 
@@ -139,7 +147,7 @@ def _replayed(
             name: getattr(again, name) for name in ("score", "low", "high", "diverged", "runs", "copy_means")
         }
         standing = replace(standing, confirmed=True, **scored)
-    return _row(standing, fresh, online, sign)
+    return _row(standing, fresh, online, plan, sign)
 
 
 def _estimate(standing: Standing | None, sign: int) -> dict[str, float | None]:

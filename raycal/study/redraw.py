@@ -21,7 +21,6 @@ from raycal.study.journal import Journal
 from raycal.study.manifest import course_from_data
 from raycal.study.setup import Setup
 from raycal.study.stages import Reader, follow
-from raycal.study.survey import survey
 
 PAGE = "report.html"
 SURVEY = Path("models", "survey.json")
@@ -71,6 +70,8 @@ def result_so_far(folder: Path) -> dict[str, Any]:
 def keep_survey(setup: Setup, models: Sequence[Model], out: Path) -> None:
     later = setup.online.log if isinstance(setup.online, Model) else None
     with _dispensable(out / SURVEY, "The report will lack its figures of the log and the models"):
+        from raycal.study.survey import survey  # slow to import, and a redraw does without it
+
         data = survey(setup.log, later, models, setup.scoring, setup.study.seed)
         write_text(out / SURVEY, json.dumps({"format": FORMAT} | data, allow_nan=False))
 

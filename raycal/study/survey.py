@@ -17,7 +17,7 @@ from raycal.task import Task
 
 COVERED_COLUMNS, ROLLED_COLUMNS = 6, 3
 STATE_BINS, ACTION_BINS, MOST_CHOICES = 20, 5, 10
-ROLLOUT_STEPS = 600
+ROLLOUT_STEPS, EPISODIC_STEPS = 600, 250  # a plant moves more slowly than a robot
 SAMPLE = 100_000  # transitions from which the columns to show are chosen
 LAST_PART = 0.2
 FACTS = ("transitions", "episodes", "continuing", "start", "end", "actions", "target", "notes")
@@ -36,7 +36,9 @@ def survey(
         "online_baseline": None if later is None else baseline(later, task, scoring),
         "coverage": [
             _coverage(models[0].log, later, column, summary["action_coverage"])
-            for column in columns[:COVERED_COLUMNS]
+            for column in sorted(
+                columns[:COVERED_COLUMNS], key=lambda column: (column != task.target, column)
+            )
         ],
         "rollouts": _rollouts(models, moved[:ROLLED_COLUMNS], seed),
     }
@@ -112,17 +114,17 @@ def _rollouts(models: Sequence[Model], columns: list[int], seed: int) -> list[di
     held = np.flatnonzero(models[0].blocks <= 0)
     if log.continuing:
         held = max(np.split(held, np.flatnonzero(np.diff(log.rows[held]) != 1) + 1), key=len)
-        held = held[
-            len(held) // 4 :
-        ]  # at the block's edge, the nearest known row is where the copy's log stops
-    paths = long_paths(log, held, min(ROLLOUT_STEPS, len(held)))
+        # At the block's edge, the nearest known row is the one at which the copy's log stops.
+        held = held[len(held) // 4 :]
+    steps = min(ROLLOUT_STEPS if log.continuing else EPISODIC_STEPS, len(held))
+    paths = long_paths(log, held, steps)
 
     def rolled(model: Model) -> np.ndarray:
         made = follow(model, paths, seed)
         return made.next_states if log.continuing else first_episode(made)[0]
 
     def series(states: np.ndarray, column: int) -> list[float]:
-        values = states[..., column].T[paths.counted.T][:ROLLOUT_STEPS]
+        values = states[..., column].T[paths.counted.T][:steps]
         return [float(f"{value:.6g}") for value in values]
 
     true, made = paths.states(log), {model.kind: rolled(model) for model in models}

@@ -11,7 +11,7 @@ from raycal.cli.main import main
 from raycal.errors import StudyError
 from raycal.report.words import number
 from raycal.study.redraw import result_so_far, write_report
-from tests.report.studies import run
+from tests.report.studies import peak, run
 
 
 def words(folder, start="", end=None):
@@ -69,8 +69,15 @@ def test_each_copy_has_an_interval_and_each_curve_a_worst_run(control, predictio
         for where in ("", "online_"):
             pairs = zip(best[f"{where}worst_curve"], best[f"{where}curve"], strict=True)
             assert all(sign * worst < sign * mean for worst, mean in pairs)
-    margins = [margin for row in result(control)["candidates"] for margin in row["copy_margins"]]
-    assert len(margins) >= 12 * 3 and all(0.05 < margin < 1.5 for margin in margins)  # the noise is 0.3
+    rows = [row for row in result(control)["candidates"] if not row["diverged"]]
+    misses = [
+        abs(score - peak(row["params"])) > margin
+        for row in rows
+        for score, margin in zip(row["copy_scores"], row["copy_margins"], strict=True)
+    ]
+    assert len(misses) == 12 * 3 and sum(misses) <= 4
+    assert max(max(row["copy_margins"]) for row in rows) < 1.5  # the noise of a run is 0.3
+    assert len(result(prediction)["candidates"][0]["copy_margins"]) == 2 * 3  # from one run on each copy
 
 
 def test_a_finished_study_keeps_the_ranking_of_its_own_rule(tmp_path, log):
@@ -136,7 +143,7 @@ def test_a_failure_to_draw_costs_no_result_and_leaves_no_stale_page(tmp_path, lo
     run(tmp_path, log=log, runs=2)
     (tmp_path / "result.json").unlink()
     monkeypatch.setattr("raycal.report.study.render", None)
-    monkeypatch.setattr("raycal.study.redraw.survey", None)
+    monkeypatch.setattr("raycal.study.survey.survey", None)
     run(tmp_path, log=log, runs=2)
     assert result(tmp_path)["best_params"] == {"lr": 0.01}
     assert not (tmp_path / "report.html").exists() and "could not be drawn" in caplog.text
