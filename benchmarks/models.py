@@ -53,7 +53,7 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 @cache
 def gridworld_log(seed: int) -> Log:
     """Coblin's mix (5.2.3): 19,000 random transitions and 1,000 of a trained agent."""
-    return raycal.collect("raycal/FourRooms-v0", 20_000, "mixed", seed)
+    return raycal.collect("raycal/FourRooms-v0", 20_000, "mixed", seed, trained_share=0.05)
 
 
 def walls(seeds: int = 3) -> None:
@@ -67,10 +67,8 @@ def walls(seeds: int = 3) -> None:
         across, within = (
             np.linalg.norm(embed(a[some]) - embed(b[some]), axis=1) for some in (walled, ~walled)
         )
-        further = (across[:, None] > within[:1000]).mean()
-        print(
-            f"  log {seed}: medians {np.median(across) / np.median(within):.1f}x, further in {further:.0%} of pairs"
-        )
+        ratio, further = np.median(across) / np.median(within), (across[:, None] > within[:1000]).mean()
+        print(f"  log {seed}: medians {ratio:.1f}x, further in {further:.0%} of pairs")
 
 
 def gridworld(seeds: int = 3) -> None:
@@ -145,7 +143,7 @@ def knn_copies(rows: int = 3_200_000) -> Row:
     """SciPy builds one copy's tree and answers 200 of its queries; that is scaled to five whole tables."""
     raycal.fit(raycal.collect("raycal/WaterPlant-v0", 500, "random"), "knn")
     log = raycal.collect("raycal/WaterPlant-v0", rows, "random")
-    ours, model = timed(lambda: raycal.fit(log, "knn", copies=5))
+    ours, model = timed(partial(raycal.fit, log, "knn", copies=5))
     peak, recall = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, model.notes["recall"]
     points = model.task.scaling.apply(log.states[log.rows[model.blocks != 0]])
     del model, log

@@ -21,7 +21,7 @@ from raycal.models.simulator import Slots
 
 MOST_INDEXED = 500_000
 MOST_AXES = 16  # wider states are searched along this many principal axes
-GENERALISING_REACH = 3.0
+GENERALISING_REACH = 10.0
 
 
 class Outcomes(NamedTuple):

@@ -195,7 +195,7 @@ class LaplacianKnn(Knn):
 
 
 def dynamics_awareness(here: np.ndarray, following: np.ndarray) -> float:
-    """Eq. 4.8: by what share a state's successor is nearer than a random state. `here` is in random order."""
+    """Eq. 4.8: how much nearer a state's successor is than a random state. `here` is in random order."""
     apart = np.linalg.norm(here - np.roll(here, 1, axis=0), axis=1).sum()
     return float(1 - np.linalg.norm(here - following, axis=1).sum() / apart) if apart else 0.0
 

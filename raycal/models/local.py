@@ -28,6 +28,7 @@ MOST_SLOPES = 2_000_000  # numbers in one copy's local slopes
 MOST_FITTED = 100_000  # transitions that one copy's slopes rest on
 LEAST_LOCAL_PENALTY = 1e-3  # neighbours along one trajectory say little about the directions across it
 FEW_LEVELS = 8
+PULL = 0.05  # with no actions to explain it, a run's offset from the log is drift, and shrinks by this share
 NUMBERS_AT_ONCE = 2_000_000
 
 
@@ -106,10 +107,9 @@ class LocalKnn(Generalising):
         controls = (
             log.actions if self.task.form == "continuous" else np.zeros((log.transitions, 0), np.float32)
         )
-        # Without actions nothing stops a run that has drifted off, so it takes the neighbour as it is.
-        snaps = self.thresholds if log.actions is None else np.full(self.copies, np.inf)
+        home = self.notes["usual_gap"] ** 2 if log.actions is None else np.inf
         slopes = self.kept("anchors", Tree), self.kept("slopes", Slopes), self.choice_count
-        found = steps.features, steps.drawn, steps.nearest, snaps
+        found = steps.features, steps.drawn, steps.nearest, home
         context = steps.motion, steps.scaling, logged, frozen(np.asarray(controls))
         steps.stages.append(Bound(_correct, *slopes, *found, *context, slots, steps.proposals, out))
         steps.conclude()
@@ -124,7 +124,7 @@ def _correct(
     features: np.ndarray,
     drawn: np.ndarray,
     nearest: np.ndarray,
-    snaps: np.ndarray,
+    home: float,
     motion: Motion,
     scaling: np.ndarray,
     logged: tuple[np.ndarray, ...],
@@ -133,11 +133,12 @@ def _correct(
     proposals: np.ndarray,
     out: Step,
 ) -> None:
+    """A finite `home` is the squared distance from the log beyond which a run is put back on it."""
     states, rows, rewards, terminal, dead_ends = logged
     runs, columns = slots.states.shape
     under = slots.copies * choice_count + slots.choices
     nearby = nearest_groups(anchors, features, under, np.full(runs, -1), np.int64(1))[0]
-    along = np.empty(slopes.local.shape[1], np.float32)
+    along, back = np.empty(slopes.local.shape[1], np.float32), np.empty(columns)
     for run in range(runs):
         i, anchor, copy, state, change = (
             drawn[run],
@@ -148,9 +149,8 @@ def _correct(
         )
         before, after = states[rows[i]], states[rows[i] + 1]
         change[-1], out.terminated[run], out.truncated[run] = rewards[i], terminal[i], dead_ends[copy, i]
-        if nearest[run] > snaps[copy]:
-            measure(motion, state, after, change)
-            continue
+        measure(motion, state, after, back)
+        pull = 0.0 if np.isinf(home) else 1.0 if nearest[run] > home else PULL
         measure(motion, before, after, change)
         along[:] = 0
         for f in range(features.shape[1]):
@@ -165,9 +165,8 @@ def _correct(
                 for c in range(columns + 1):
                     change[c] += along[axis] * slopes.local[anchor, axis, c]
         for c in range(columns):
-            if slopes.switches[c]:
-                change[c] = np.float64(after[c]) - state[c]
-            elif anchor >= 0 and motion.partners[c] == PLAIN and not motion.periods[c]:
+            change[c] += (1.0 if slopes.switches[c] else pull) * (back[c] - change[c])
+            if anchor >= 0 and motion.partners[c] == PLAIN and not motion.periods[c]:
                 for side, stop in ((-1, slopes.stops[anchor, 0, c]), (1, slopes.stops[anchor, 1, c])):
                     # It holds for a run on its near side, or one like it, unless the neighbour found a way.
                     near = side * state[c] <= side * stop < side * before[c] or side * after[c] <= side * stop

@@ -94,7 +94,7 @@ class Model:
 
     @property
     def folds(self) -> np.ndarray:
-        """Each transition's block, or else one of a few further folds, so that a lone copy can be measured."""
+        """Each transition's block, or else one of a few more folds, so that a lone copy can be measured."""
         first = self.copies if self._holds_out else 0
         return np.where(self.blocks < 0, first + inner_folds(self.log), self.blocks)
 

@@ -1,4 +1,4 @@
-"""Networks that predict a step: Coblin's feed-forward and GRU models (4.4), and Jeeva's three (3.2 to 3.4)."""
+"""Networks that predict a step: Coblin's feed-forward and GRU models (4.4) and Jeeva's three (3.2 to 3.4)."""
 
 from __future__ import annotations
 

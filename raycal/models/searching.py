@@ -100,7 +100,7 @@ class Searching(Model):
         return block_diag(state_basis, weight * np.eye(width))
 
     def index(self, transitions: np.ndarray, state_basis: np.ndarray) -> Tree:
-        """Keep the tree of these transitions, which come in random order, and note how far apart they lie."""
+        """Keep the tree of these transitions, given in random order, and note how far apart they lie."""
         keys, choices, folds = self.features(transitions), self.choices(transitions), self.folds[transitions]
         basis = self.weigh(state_basis, transitions[:MOST_TRIAL_POINTS], keys[:MOST_TRIAL_POINTS])
         tree = Tree.build(keys, choices, self.choice_count, folds, basis, transitions)
@@ -116,7 +116,7 @@ class Searching(Model):
 
     @property
     def dead_ends(self) -> np.ndarray:
-        """bool [copies, transitions]: a run that went on from here would only circle among the rows before."""
+        """bool [copies, transitions]: a run that went on from here would circle among the rows before."""
         if self.log.continuing and not self.log.disturbances:
             return self.ends
         return frozen(np.zeros(self.ends.shape, bool))

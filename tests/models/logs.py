@@ -55,6 +55,13 @@ def cart_log(form, episodes=30, seed=0):
     return assemble(paths, actions, -np.ones(len(actions)), terminated)
 
 
+def one_step(model, transitions, copy=0):
+    """The model's step from each of these logged transitions, under its logged action."""
+    batch = model.batch([copy] * len(transitions), range(len(transitions)))
+    batch.place(transitions)
+    return batch.step(None if model.log.actions is None else model.log.actions[transitions])
+
+
 def random_actions(task, runs, rng):
     if task.form == "discrete":
         return rng.integers(task.action_space.n, size=runs)
@@ -62,7 +69,7 @@ def random_actions(task, runs, rng):
 
 
 def roll(model, copies, seeds, steps):
-    """Each field of the steps under random actions, stacked [steps, runs, ...]; a run's seed sets its actions."""
+    """The steps under random actions, stacked [steps, runs, ...]. A run's seed sets its actions."""
     batch, rngs, taken = model.batch(copies, seeds), [np.random.default_rng(seed) for seed in seeds], []
     for _ in range(steps):
         step = batch.step(np.concatenate([random_actions(model.task, 1, rng) for rng in rngs]))

@@ -1,6 +1,7 @@
 """What every model owes, on every form of task that it supports."""
 
 import pickle
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 
@@ -9,16 +10,26 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import raycal
+from raycal.models.blocks import cut_blocks
 from raycal.models.kinds import FORMS, MODELS, find_model
-from tests.models.logs import cart_log, roll
+from tests.models.logs import assemble, cart_log, one_step, roll
 
 PAIRS = [(kind, form) for kind in MODELS for form in FORMS]
 SUPPORTED = [(kind, form) for kind, form in PAIRS if form in find_model(kind).forms]
 
 
+LEARNED = [kind for kind in MODELS if kind not in ("replay", "static")]
+
+
+def brief(kind):
+    """Settings that shorten a network's training."""
+    fields = find_model(kind).settings_class.model_fields
+    return {"epochs": 8} if "epochs" in fields else {"updates": 50} if "updates" in fields else {}
+
+
 @cache
 def fitted(kind, form):
-    return raycal.fit(cart_log(form), kind, copies=3)
+    return raycal.fit(cart_log(form), kind, copies=3, **brief(kind))
 
 
 @pytest.fixture(params=SUPPORTED, ids="-".join)
@@ -59,6 +70,56 @@ def test_a_run_depends_on_its_own_copy_and_seed_alone(model):
     together, alone = roll(model, [0, 2, 1], [5, 6, 7], 100), roll(model, [2], [6], 100)
     assert_same_runs([field[:, 1] for field in together], [field[:, 0] for field in alone])
     assert not np.array_equal(alone.next_states, roll(model, [2], [8], 100).next_states)
+
+
+def test_a_copied_env_goes_on_as_the_original_does(model):
+    env = model.env()
+    env.reset(seed=0)
+    twin, action = deepcopy(env), env.action_space.sample()
+    for _ in range(5):
+        np.testing.assert_array_equal(env.step(action)[0], twin.step(action)[0])
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("kind", LEARNED)
+def test_predicts_held_out_steps_better_than_standing_still(kind, form):
+    model = fitted(kind, form)
+    log, held = model.log, np.flatnonzero(model.blocks == 0)
+    step, before, after = one_step(model, held), log.states[log.rows[held]], log.states[log.rows[held] + 1]
+    assert step.outside.mean() < 0.03
+    error = np.abs(step.next_states - after)[:, 0].mean() / np.abs(before - after)[:, 0].mean()
+    assert error < (0.8 if kind in ("knn", "laplacian-knn") else 0.1)
+
+
+@pytest.mark.parametrize("kind", LEARNED)
+def test_a_copy_learns_nothing_from_its_block(kind):
+    """Block 0 gets other actions and rewards. Only the other copies may notice."""
+    log = cart_log("discrete")
+    log = replace(log, rewards=np.cos(log.states[log.rows, 1]) + log.actions)
+    held = cut_blocks(log, 3) == 0
+    altered = replace(
+        log,
+        actions=np.where(held, 2 - log.actions, log.actions),
+        rewards=np.where(held, np.roll(log.rewards, 7), log.rewards).astype(np.float32),
+    )
+    log = replace(log, rewards=log.rewards.astype(np.float32))
+    first, second = (raycal.fit(each, kind, copies=3, reach=None, **brief(kind)) for each in (log, altered))
+    for field in ("next_states", "rewards"):
+        own, other = (
+            np.abs(np.subtract(*(getattr(roll(m, [copy], [0], 30), field) for m in (first, second)))).max()
+            for copy in (0, 1)
+        )
+        assert own < 1e-4 and other > 1e-2
+
+
+@pytest.mark.parametrize("kind", LEARNED)
+def test_an_action_logged_only_far_away_is_outside_the_data(kind):
+    rng = np.random.default_rng(0)
+    starts = np.r_[rng.uniform(0, 1, 200), rng.uniform(9, 10, 200)]
+    log = assemble([np.array([[x, 5], [x, 5]]) for x in starts], np.repeat([0, 1], 200), np.zeros(400))
+    batch = raycal.fit(log, kind, **brief(kind)).batch([0] * 4, range(4))
+    batch.place(np.array([0, 0, 399, 399]))
+    assert batch.step(np.array([0, 1, 0, 1])).outside.tolist() == [False, True, True, False]
 
 
 def test_saves_and_loads_without_pickle(model, tmp_path):

@@ -120,9 +120,10 @@ def test_the_action_counts_for_more_where_it_matters_more():
     assert weight(0.02) < weight(0.5) < weight(0.98)
 
 
-def test_solar_rollouts_do_not_stick_among_repeated_rows(data):
+@pytest.mark.parametrize("kind", ["knn", "local-knn"])
+def test_solar_rollouts_do_not_stick_among_repeated_rows(data, kind):
     log = raycal.read_log(sorted((data / "solar_thermal/2017/07").iterdir())[:10])
-    model, length = raycal.fit(log, copies=5), 3000
+    model, length = raycal.fit(log, kind, copies=5), 3000
     steps = roll(model, range(5), range(5), length)
     scaled = model.task.scaling.apply
     logged = np.mean([len(np.unique(log.states[i : i + length], axis=0)) for i in range(0, 11_000, 1000)])

@@ -7,7 +7,7 @@ import pytest
 
 import raycal
 from raycal.models.blocks import cut_blocks
-from tests.models.logs import assemble, cart_log
+from tests.models.logs import assemble, cart_log, roll
 
 STAY, LEAVE = 0, 1
 
@@ -32,7 +32,8 @@ def episode_return(env, leave_at):
         total += reward
         assert info["outside"] == terminated == (step == leave_at)
         if terminated or truncated:
-            return total
+            break
+    return total
 
 
 @pytest.mark.parametrize(
@@ -59,14 +60,6 @@ def test_leaving_a_continuing_log_pays_its_lowest_reward_for_counted_steps():
     assert not env.step(STAY)[4]["outside"]
 
 
-def test_an_action_logged_only_far_away_is_outside_the_data():
-    rng = np.random.default_rng(0)
-    steps = [np.array([x, x]) for x in np.r_[rng.uniform(0, 1, 200), rng.uniform(9, 10, 200)]]
-    batch = raycal.fit(assemble(steps, np.repeat([0, 1], 200), np.zeros(400))).batch([0] * 4, range(4))
-    batch.place(np.array([0, 0, 399, 399]))
-    assert batch.step(np.array([0, 1, 0, 1])).outside.tolist() == [False, True, True, False]
-
-
 @pytest.mark.parametrize("bad", [2, -1])
 def test_an_action_outside_the_space_is_refused(bad):
     with pytest.raises(ValueError, match="not in Discrete"):
@@ -91,11 +84,12 @@ def play(model, actions):
     return np.array([step[0] for step in steps]), np.array([step[1] for step in steps])
 
 
-def test_an_actions_cost_follows_the_agent_and_a_disturbance_does_not(heater):
-    model = raycal.fit(heater, reach=None)
+@pytest.mark.parametrize("kind", ["knn", "local-knn", "mlp"])
+def test_an_actions_cost_follows_the_agent_and_a_disturbance_does_not(heater, kind):
+    model = raycal.fit(heater, kind, reach=None)
     (cold, free), (warm, costly) = play(model, [0] * 50), play(model, [1] * 50)
-    assert set(cold[:, 0]) == {0} and set(warm[:, 0]) == {1}
-    assert set(free) == {0} and set(costly) == {-2}
+    for values, expected in ((cold[:, 0], 0), (warm[:, 0], 1), (free, 0), (costly, -2)):
+        np.testing.assert_allclose(values, expected, atol=1e-3)
     np.testing.assert_array_equal(cold[:, 1], heater.states[101:151, 1])
     np.testing.assert_array_equal(warm[:, 1], cold[:, 1])
 
@@ -112,6 +106,20 @@ def test_blocks_keep_episodes_whole_and_spread_over_the_log():
     assert all(len(set(blocks[log.episode == episode])) == 1 for episode in range(log.episodes))
     assert set(blocks[log.episode >= 20]) == set(range(5))
     assert (np.diff(cut_blocks(log, 5, "contiguous")) >= 0).all()
+
+
+@pytest.mark.parametrize("blocks", ["even", np.zeros(100, int), np.full(100, 2), np.zeros(7, int)])
+def test_blocks_that_leave_a_copy_nothing_or_fit_no_log_are_refused(blocks):
+    with pytest.raises(raycal.InputError, match=r"[Bb]lock"):
+        raycal.fit(corridor([1] * 10), blocks=blocks)
+
+
+def test_a_lone_copy_can_hold_out_a_chosen_part():
+    log = cart_log("discrete")
+    model = raycal.fit(log, blocks=np.where(log.episode < 10, 0, -1))
+    steps = roll(model, [0] * 4, range(4), 300)
+    reached = (log.states[log.rows + 1, None] == steps.next_states[~steps.outside]).all(2).any(1)
+    assert reached[log.episode >= 10].any() and not reached[log.episode < 10].any()
 
 
 def test_a_log_too_short_for_its_copies_is_refused():

@@ -46,7 +46,7 @@ def distinct(keys: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
 def by_action(
     key: np.ndarray, actions: np.ndarray, choices: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From each transition's distinct key: its group, each group's first member, each action's first group."""
+    """From each transition's key: its group, each group's first member, each action's first group."""
     span = int(key.max()) + 1
     codes, first, group = np.unique(actions * span + key, return_index=True, return_inverse=True)
     return group, first, np.searchsorted(codes, np.arange(choices + 1) * span)

@@ -6,6 +6,7 @@ keep their indexes where the object store cannot share them. A step needs all th
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -106,7 +107,7 @@ def _rotate_all(keys: np.ndarray, rotation: np.ndarray) -> np.ndarray:
 def _grow(points: np.ndarray, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     order = np.arange(len(points))
     boxes = np.zeros((roots[-1, 1], 2, points.shape[1]), np.float32)
-    for (first, base), (last, _) in zip(roots[:-1], roots[1:], strict=True):
+    for (first, base), (last, _) in pairwise(roots):
         stack = [(0, first, last)] if last > first else []
         while stack:
             node, low, high = stack.pop()
