@@ -41,7 +41,7 @@ def run_study(study: Study) -> Result:
         identity = manifest.identity(setup)
         out = lasting((study.out or Path("runs", f"study-{fingerprint(identity)[:8]}")).expanduser())
         with claim(out, identity) as journal:
-            for partial in (*out.glob(".*.partial"), *out.glob("models/.*.partial")):
+            for partial in (*out.glob(".*.[0-9]*.partial"), *out.glob("models/.*.partial")):
                 partial.unlink()  # left by a kill in mid-write
             _announce(setup, journal, terminal)
             keep_inputs(setup, out)

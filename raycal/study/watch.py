@@ -66,7 +66,7 @@ def _watching(label: str, total: int, patience: int | None) -> Iterator[None]:
             progress = f"{label}: step {steps:,} of {total:,}"
             setproctitle(f"ray::{progress}")
             if second % SECONDS_BETWEEN_LINES == 0:
-                print(progress, flush=True)
+                print(progress, file=sys.stderr, flush=True)  # the log that the dashboard opens first
             if patience and not still:
                 # A hang that no signal reaches ends the worker, and leaves its place in the log.
                 faulthandler.dump_traceback_later(patience + 30, exit=True, file=sys.__stderr__ or 2)
