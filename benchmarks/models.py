@@ -10,7 +10,7 @@ import resource
 import time
 from collections.abc import Callable
 from functools import cache, partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -108,8 +108,8 @@ def noise(transitions: int = 20_000) -> None:
     print("Share of held-out values within the 90% interval, and the noise found / the true noise")
     for name in NOISY:
         log, true_noise = raycal.collect(name, transitions, "random"), GymWorld(name).dynamics.noise
-        for kind in ("ensemble", "dropout", "bayesian"):
-            model, held = fit_with_test_set(log, kind)
+        for kind, gaussian in [("ensemble", True), *product(("dropout", "bayesian"), (True, False))]:
+            model, held = fit_with_test_set(log, kind, gaussian=gaussian)
             held = held[:: len(held) // 1000]
             samples, true = sample_steps(model, held, 200), log.states[log.rows[held] + 1]
             low, high = np.quantile(samples, [0.05, 0.95], axis=0)
@@ -117,7 +117,8 @@ def noise(transitions: int = 20_000) -> None:
             if len(true_noise) < len(log.columns):  # a cosine and a sine share the noise of their angle
                 variances = np.column_stack([variances[:, :2].sum(1), variances[:, 2:]])
             found = np.sqrt(np.median(variances, axis=0)) / true_noise
-            print(f"  {name:<38} {kind:<9} {((low <= true) & (true <= high)).mean():6.1%}", found.round(2))
+            covered = ((low <= true) & (true <= high)).mean()
+            print(f"  {name:<38} {kind:<9} {gaussian=!s:<6} {covered:6.1%}", found.round(2))
 
 
 def env_step(kind: str, steps: int = 20_000) -> Row:

@@ -14,14 +14,16 @@ from numba import njit
 
 from raycal.batch import Step
 from raycal.models.compiled import Bound, frozen
-from raycal.models.motion import Motion, advance
+from raycal.models.motion import PLAIN, Motion, advance
 from raycal.models.neighbours.tree import Tree, draw_near, principal_axes
 from raycal.models.searching import MOST_TRIAL_POINTS, SAMPLE, Search, Searching
 from raycal.models.simulator import Slots
+from raycal.models.stops import LEAST_ARRIVALS
 
 MOST_INDEXED = 500_000
 MOST_AXES = 16  # wider states are searched along this many principal axes
 GENERALISING_REACH = 10.0
+OVERSHOOT = 0.5  # of a column's range
 
 
 class Outcomes(NamedTuple):
@@ -29,6 +31,7 @@ class Outcomes(NamedTuple):
     terminal: np.ndarray
     reward_range: np.ndarray
     thresholds: np.ndarray
+    margins: np.ndarray  # [2, columns]: how far a run may push past the lowest and the highest state
 
 
 class Generalising(Searching):
@@ -43,10 +46,6 @@ class Generalising(Searching):
         if by_arrival:
             self._choose_outcomes(known, basis, departures)
         return known
-
-    @property
-    def learns_rewards(self) -> bool:
-        return self.log.actions is not None and self.log.reward_expression is None
 
     def _choose_outcomes(self, known: np.ndarray, basis: np.ndarray, departures: Tree) -> None:
         log, folds = self.log, self.folds
@@ -81,7 +80,15 @@ class Generalising(Searching):
         own = log.rewards is not None and self.learns_rewards
         rewards = np.asarray(log.rewards) if own else np.zeros(log.transitions, np.float32)
         span = np.array([rewards.min(), rewards.max()])
-        return Outcomes(*map(frozen, (rewards, log.terminal, span, self.thresholds)))
+        return Outcomes(*map(frozen, (rewards, log.terminal, span, self.thresholds, self._margins(rewards))))
+
+    def _margins(self, rewards: np.ndarray) -> np.ndarray:
+        """Where staying alive pays, the edge of the logged range must not hold up a run that is falling."""
+        log, task = self.log, self.task
+        if log.continuing or self.settings.reach is None or np.median(rewards) <= 0:
+            return np.full((2, len(log.columns)), np.inf)
+        real = np.array([(log.states == edge).sum(0) >= LEAST_ARRIVALS for edge in (task.low, task.high)])
+        return np.where(real, np.inf, OVERSHOOT * (task.high - task.low).astype(float))
 
     @cached_property
     def running_rewards(self) -> np.ndarray:
@@ -128,14 +135,18 @@ class Prediction(Search):
         super().__init__(model, slots, out)
         self.proposals = np.zeros((len(slots.copies), slots.states.shape[1] + 1))  # laid out as `targets`
         self.motion = model.kept("motion", Motion)
+        self.overshoots = np.zeros(slots.states.shape)
         self.draw_from(self.features, slots.choices, slots.held)
+
+    def place(self, runs: np.ndarray, transitions: np.ndarray) -> None:
+        super().place(runs, transitions)
+        self.overshoots[runs] = 0
 
     def conclude(self) -> None:
         """Append the stages that turn the proposals into the step."""
         model, slots, out = self.model, self.slots, self.out
-        self.stages.append(
-            Bound(_move, self.motion, self.proposals, self.drawn, self.nearest, model.outcomes, slots, out)
-        )
+        found = self.drawn, self.nearest, self.overshoots
+        self.stages.append(Bound(_move, self.motion, self.proposals, *found, model.outcomes, slots, out))
         if "limits" in model.arrays:
             rules = model.notes["by_arrival"]["reward"], model.notes["by_arrival"]["termination"]
             arrivals = model.kept("arrivals", Tree), frozen(model.arrays["limits"]), self.scaling
@@ -148,6 +159,7 @@ def _move(
     proposals: np.ndarray,
     drawn: np.ndarray,
     nearest: np.ndarray,
+    overshoots: np.ndarray,
     outcomes: Outcomes,
     slots: Slots,
     out: Step,
@@ -156,6 +168,12 @@ def _move(
         advance(motion, slots.states[run], proposals[run], out.next_states[run])
         out.rewards[run] = min(max(proposals[run, -1], outcomes.reward_range[0]), outcomes.reward_range[1])
         out.outside[run] = drawn[run] < 0 or nearest[run] > outcomes.thresholds[slots.copies[run]]
+        for i in range(overshoots.shape[1]):
+            excess = slots.states[run, i] + proposals[run, i] - out.next_states[run, i]
+            side = int(excess > 0)
+            pushes = out.next_states[run, i] == motion.states[side, i] and motion.partners[i] == PLAIN
+            overshoots[run, i] = overshoots[run, i] + abs(excess) if pushes and not motion.periods[i] else 0.0
+            out.outside[run] |= overshoots[run, i] > outcomes.margins[side, i]
 
 
 @njit(cache=True)

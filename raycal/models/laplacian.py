@@ -213,7 +213,7 @@ def shortlist(reports: list[dict[str, float]]) -> list[int]:
 
 
 def learn_representation(log: Log, seed: int = 0, **settings: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from states [n, columns], in the log's own units, to their representation [n, dimensions]."""
+    """A function from states [n, columns], in the log's own units, to points [n, dimensions]."""
     model = unfitted(log, Task.from_log(log), LaplacianKnn.kind, 1, "spread", settings)
     assert isinstance(model, LaplacianKnn)
     learn(model, seed)

@@ -48,15 +48,19 @@ class NetworkSettings(SearchSettings):
     patience: int | None = Field(20, ge=1, description="Stop after this many of 40 checks without a gain.")
 
 
-class EnsembleSettings(NetworkSettings):
+class StochasticSettings(NetworkSettings):
+    gaussian: bool = Field(True, description="Predict and draw the process's own noise, beside the mean.")
+
+
+class EnsembleSettings(StochasticSettings):
     members: int = Field(5, ge=1, le=100, description="Gaussian networks in each copy.")
 
 
-class DropoutSettings(NetworkSettings):
+class DropoutSettings(StochasticSettings):
     dropout: float = Field(0.1, ge=0, lt=1, description="The chance that a unit is left out of a step.")
 
 
-class BayesianSettings(NetworkSettings):
+class BayesianSettings(StochasticSettings):
     kl_weight: float = Field(0.01, ge=0, description="The weight of the mean KL divergence from N(0, 1).")
 
 
@@ -71,7 +75,7 @@ class GruSettings(NetworkSettings):
 class Design(NamedTuple):
     """How a kind differs from the plain feed-forward network. Its settings fill the fields that they name."""
 
-    gaussian: bool
+    gaussian: bool = False
     members: int = 1
     dropout: float = 0.0
     kl_weight: float | None = None
@@ -84,11 +88,10 @@ class Design(NamedTuple):
 class Mlp(Generalising):
     kind = "mlp"
     settings_class = NetworkSettings
-    gaussian = False
 
     @property
     def design(self) -> Design:
-        return Design(self.gaussian, **self.settings.model_dump(include=set(Design._fields)))
+        return Design(**self.settings.model_dump(include=set(Design._fields)))
 
     def learn(self, seed: int, progress: Progress, device: str) -> None:
         from raycal.models.networks.objective import Objective
@@ -165,7 +168,7 @@ class Mlp(Generalising):
 
 
 class Ensemble(Mlp):
-    kind, settings_class, gaussian = "ensemble", EnsembleSettings, True
+    kind, settings_class = "ensemble", EnsembleSettings
 
 
 class Dropout(Mlp):
@@ -193,6 +196,7 @@ class _Forward(Prediction):
 
     def place(self, runs: np.ndarray, transitions: np.ndarray) -> None:
         """A GRU burns in on the steps that led there, within their episode and block."""
+        super().place(runs, transitions)
         if not self.design.memory_layers:
             return
         episode, blocks = self.model.log.episode, self.model.blocks

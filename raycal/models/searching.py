@@ -54,6 +54,10 @@ class Searching(Model):
     def choice_count(self) -> int:
         return 1 if self.log.action_values is None else len(self.log.action_values)
 
+    @property
+    def learns_rewards(self) -> bool:
+        return self.log.actions is not None and self.log.reward_expression is None
+
     def choices(self, transitions: np.ndarray) -> np.ndarray:
         """Their discrete actions, or zeros."""
         actions = self.log.actions
@@ -84,12 +88,18 @@ class Searching(Model):
     def weigh(self, state_basis: np.ndarray, transitions: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """The basis for keys that end in an action (Algorithm 2), from the one for their first columns.
 
-        The action gets the weight under which neighbours from other folds best predict the next state.
+        The action gets the weight under which neighbours from other folds best predict the step.
         """
         width = keys.shape[1] - len(state_basis)
         if not width:
             return state_basis
         following, folds, none = self.arrivals(transitions), self.folds[transitions], np.zeros(len(keys), int)
+        if self.learns_rewards:  # a prize at the end would drown what an action costs
+            rewards = np.where(self.log.terminal, np.nan, np.asarray(self.log.rewards))[transitions]
+            if np.isfinite(rewards).any() and (spread := np.nanstd(rewards)):
+                following = np.column_stack(
+                    [following, np.nan_to_num(rewards - np.nanmean(rewards)) / spread / 2]
+                )
 
         def error(weight: float) -> float:
             tree = Tree.build(keys, none, 1, folds, block_diag(state_basis, weight * np.eye(width)))

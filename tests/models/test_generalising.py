@@ -41,6 +41,14 @@ def test_an_episode_ends_where_the_logs_did(kind):
 
 
 @both
+def test_a_fall_ends_an_episode_though_the_expert_never_fell(data, kind):
+    log = raycal.read_log(data / "sb_expert/expert_cartpole.npz")
+    log = log.select((log.episode < 12) & ~log.terminated[log.episode])
+    steps = roll(raycal.fit(log, kind, **({"epochs": 2} if kind == "mlp" else {})), [0] * 4, range(4), 500)
+    assert 10 < 1 / steps.terminated.mean() < 45  # CartPole lasts about 22 random steps
+
+
+@both
 def test_a_prize_is_paid_at_the_end_alone_and_an_actions_cost_throughout(kind):
     log = cart_log("continuous", episodes=60)
     costs = log.actions[:, 0] ** 2
@@ -77,6 +85,16 @@ def test_a_wheel_keeps_turning_as_an_angle_and_as_a_cosine_and_sine(kind):
     np.testing.assert_allclose(np.quantile(steps, [0.02, 0.98]), np.degrees(0.1), atol=0.2)
     np.testing.assert_allclose(np.hypot(states[:, 1], states[:, 2]), 1, atol=1e-3)
     assert set(states[:, 3]) == {7}
+
+
+@both
+def test_a_wide_state_is_searched_along_a_few_axes_and_predicted_in_all(kind):
+    log = cart_log("continuous")
+    mixing = np.random.default_rng(0).normal(size=(2, 40)).astype("f4")
+    log = replace(log, states=log.states @ mixing, columns=tuple(map(str, range(40))))
+    held, step = held_out_step(log, kind)
+    np.testing.assert_allclose(step.next_states, log.states[log.rows[held] + 1], atol=0.1)
+    assert np.median(np.abs(step.next_states - log.states[log.rows[held] + 1])) < 1e-3
 
 
 def test_a_valve_or_noise_is_not_taken_for_an_angle():

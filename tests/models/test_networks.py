@@ -57,7 +57,8 @@ def test_the_ensemble_recovers_noise_that_varies_and_covers_nine_in_ten():
 @pytest.mark.parametrize(("kind", "varies"), [("mlp", False), ("dropout", True), ("bayesian", True)])
 def test_dropout_and_the_bayesian_network_draw_anew_at_each_step(kind, varies):
     log = assemble([np.sin(np.arange(500.0) ** 1.1)], continuing=True)
-    steps = one_step(raycal.fit(log, kind, epochs=5), np.full(20, 7)).next_states
+    model = raycal.fit(log, kind, epochs=5, **({"gaussian": False} if varies else {}))
+    steps = one_step(model, np.full(20, 7)).next_states
     assert (len(np.unique(steps)) > 1) == varies
 
 
@@ -74,14 +75,14 @@ def test_the_theses_settings_train_all_three_heads():
         linear=False,
         decay=False,
         patience=None,
-        epochs=30,
+        epochs=80,
         progress=shares.append,
     )
     step, history = one_step(model, np.arange(log.transitions)), model.notes["history"]
     assert np.abs(step.rewards - log.rewards).mean() < 0.1
     assert step.terminated[log.terminal].mean() > 0.5 and step.terminated[~log.terminal].mean() < 0.01
     assert (
-        history["epoch"][-1] == pytest.approx(30, abs=0.1) and history["train"][-1] < history["train"][0] / 3
+        history["epoch"][-1] == pytest.approx(80, abs=0.1) and history["train"][-1] < history["train"][0] / 3
     )
     assert shares == sorted(shares) and shares[-1] == 1
 
@@ -98,7 +99,7 @@ def test_an_unknown_device_is_refused():
 
 def test_a_saved_network_steps_without_torch(tmp_path):
     raycal.fit(cart_log("discrete"), "gru", epochs=1).save(tmp_path / "gru.npz")
-    code = "import sys, raycal; e = raycal.load_model(sys.argv[1]).env(); e.reset(); e.step(0); print(*sys.modules)"
+    code = "import sys, raycal; raycal.load_model(sys.argv[1]).env().step(0); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, tmp_path / "gru.npz"], text=True).split()
     assert "numba" in loaded and "torch" not in loaded
 

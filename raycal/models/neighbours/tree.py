@@ -98,7 +98,7 @@ def _rotate(key: np.ndarray, rotation: np.ndarray, out: np.ndarray) -> None:
 @njit(cache=True)
 def _rotate_all(keys: np.ndarray, rotation: np.ndarray) -> np.ndarray:
     """By the same sums as a query, so that a logged key lies at distance zero from itself."""
-    points = np.empty_like(keys)
+    points = np.empty((len(keys), rotation.shape[1]), np.float32)
     for row in range(len(keys)):
         _rotate(keys[row], rotation, points[row])
     return points
