@@ -1,11 +1,10 @@
-"""Optuna against random search, racing against the full design, and what Ray and Tune add to a search.
+"""Optuna against random search, and racing against the full design.
 
-The first two drive the searcher's planner directly, without Ray. Sarsa's scores are cached in runs/.
+Both drive the searcher's planner directly, without Ray. Sarsa's scores are cached in runs/.
 """
 
 import json
 import math
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -19,9 +18,8 @@ import numpy as np
 from tuners.agreement import regret
 from tuners.jobs import Cell, Job, Objective, Run, derive_seed
 from tuners.outcome import Outcome
-from tuners.plan import RULES, Execution, Plan
+from tuners.plan import RULES, Plan
 from tuners.planner import Planner
-from tuners.search import search
 from tuners.sources import make_source
 from tuners.space import Params, parse_space
 
@@ -38,7 +36,6 @@ GRIDS = {
 }
 STEPS, RUNS = 15_000, 50
 FIXED = {"tiles": 1}  # coarse enough for Sarsa to learn all four within a run
-SECONDS_PER_RUN = 1.0
 CACHE = Path("runs/searches")
 BOWL = {
     "lr": "loguniform(1e-6,1)",
@@ -146,29 +143,8 @@ def compare_racing(grid: dict[str, Any], rule: str, studies: int) -> None:
         )
 
 
-def compare_workers() -> None:
-    """Trials sleep, so that the figures show waiting and scheduling, and not how busy the machine is."""
-    from raycal.study.cluster import connect
-
-    def sleeper(job: Job) -> list[Run]:
-        time.sleep(SECONDS_PER_RUN * len(job.cells))
-        return bowl(job)
-
-    print("| Workers | Seconds | Of them Ray, Tune and idling | Faster than one worker |\n|---|---|---|---|")
-    seconds = {}
-    with connect(address=None, cpus=2, dashboard=False):
-        for workers in (1, 2):
-            started = time.perf_counter()
-            outcome = search(sleeper, BOWL, Plan(search="random"), Execution(workers=workers))
-            seconds[workers] = time.perf_counter() - started
-            lost = 1 - SECONDS_PER_RUN * len(outcome.runs) / workers / seconds[workers]
-            print(
-                f"| {workers} | {seconds[workers]:.0f} | {lost:.1%} | {seconds[1] / seconds[workers]:.2f}x |"
-            )
-
-
 @click.command(help=__doc__)
-@click.option("--only", type=click.Choice(["optuna", "racing", "workers"]))
+@click.option("--only", type=click.Choice(["optuna", "racing"]))
 @click.option("--grid", type=click.Choice(list(GRIDS)), default="main")
 @click.option("--rule", type=click.Choice(RULES), default=Plan.rule)
 @click.option(
@@ -179,8 +155,6 @@ def main(only: str | None, grid: str, rule: str, studies: int | None) -> None:
         compare_sources(studies or 20)
     if only in (None, "racing"):
         compare_racing(GRIDS[grid], rule, studies or 100)
-    if only in (None, "workers"):
-        compare_workers()
 
 
 if __name__ == "__main__":

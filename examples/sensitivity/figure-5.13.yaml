@@ -5,7 +5,7 @@ agent: sac
 model: knn
 params:
   temperature: [0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95]
-steps: 8000
+steps: 15000
 score: episodes
 runs: 2
 racing: false

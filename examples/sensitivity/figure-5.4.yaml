@@ -5,7 +5,7 @@ agent: dqn
 model: knn
 params:
   lr: [1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1]
-steps: 10000
+steps: 20000
 score: episodes
 runs: 2
 racing: false

@@ -21,7 +21,8 @@ class Scaling:
         sample = values
         if len(values) > SAMPLE_ROWS:
             sample = values[np.sort(np.random.default_rng(0).choice(len(values), SAMPLE_ROWS, replace=False))]
-        rare_low, low, high, rare_high = np.percentile(sample.T.astype(float), [0.5, 5, 95, 99.5], axis=1)
+        percentiles: np.ndarray = np.percentile(sample.T.astype(float), [0.5, 5, 95, 99.5], axis=1)
+        rare_low, low, high, rare_high = percentiles
         # A valve that is nearly always shut has no spread, or only noise, between the usual percentiles.
         idle = 10 * (high - low) < rare_high - rare_low
         low, high = np.where(idle, rare_low, low), np.where(idle, rare_high, high)

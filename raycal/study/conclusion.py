@@ -154,6 +154,8 @@ def _estimate(standing: Standing | None, sign: int) -> dict[str, float | None]:
     if standing is None or standing.score is None:
         return {"score": None, "low": None, "high": None}
     low, high = [None if end is None else sign * end for end in (standing.low, standing.high)][::sign]
+    if sign < 0 and low is not None:
+        low = max(low, 0.0)  # an error
     return {"score": sign * standing.score, "low": low, "high": high}
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -111,7 +110,7 @@ def course_of(setup: Setup, plan: Plan) -> Course:
 
 
 def course_to_data(course: Course) -> dict[str, Any]:
-    plan = asdict(replace(course.plan, rule=_name(course.plan.rule)))
+    plan = vars(course.plan) | {"rule": _name(course.plan.rule)}
     return vars(course) | {"space": space_to_data(course.space), "plan": plan}
 
 

@@ -19,7 +19,7 @@ from raycal.study.stages import Course, Findings
 def keep_inputs(setup: Setup, out: Path) -> None:
     """Write the resolved study file and the scaling."""
     write_text(out / "study.yaml", to_yaml(resolved_settings(setup)))
-    save_scaling(setup.task, out / "scaling.json")
+    save_scaling(setup.task, out / "scaling.json", setup.log.columns)
 
 
 def write_results(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import gymnasium
 import numpy as np
+from numba import njit
 
 from raycal.batch import Batch, Step
 from raycal.models.model import Model
@@ -36,12 +37,26 @@ class _Joined:
         self._parts = parts
         self._step = Step.empty(sum(len(runs) for runs, _ in parts), parts[0][1].states.shape[1])
         self.states = np.empty_like(self._step.next_states)
+        self._fields = (self.states, *self._step)
         for runs, batch in parts:
             self.states[runs] = batch.states
 
     def step(self, actions: np.ndarray) -> Step:
         for runs, batch in self._parts:
-            for whole, part in zip(self._step, batch.step(actions[runs]), strict=True):
-                whole[runs] = part
-            self.states[runs] = batch.states
+            step = batch.step(actions.take(runs, 0))
+            _scatter(runs, (batch.states, *step), self._fields)
         return self._step
+
+
+@njit(cache=True)
+def _scatter(runs: np.ndarray, part: tuple[np.ndarray, ...], whole: tuple[np.ndarray, ...]) -> None:
+    """Six fancy-indexed copies would take as long as a Sarsa step."""
+    for i, run in enumerate(runs):
+        for column in range(part[0].shape[1]):
+            whole[0][run, column], whole[1][run, column] = part[0][i, column], part[1][i, column]
+        whole[2][run], whole[3][run], whole[4][run], whole[5][run] = (
+            part[2][i],
+            part[3][i],
+            part[4][i],
+            part[5][i],
+        )

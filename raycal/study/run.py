@@ -62,8 +62,8 @@ def run_study(study: Study) -> Result:
             if findings.outcome.best is None:
                 keep_report(out)
                 raise StudyError(
-                    f"Every one of the {len(findings.outcome.candidates)} candidates diverged, so there is no pick. "
-                    "Search lower step sizes."
+                    f"Every one of the {len(findings.outcome.candidates)} candidates diverged, so there is "
+                    "no pick. Search lower step sizes."
                 )
             result = conclude(about, course, findings)
             write_results(out, result, course, findings, setup.agent.deployable(result["best_params"]))
@@ -80,8 +80,8 @@ def _announce(setup: Setup, journal: Journal, terminal: Terminal) -> None:
         f"Log: {log.transitions:,} transitions in {log.episodes:,} episodes, {len(log.columns)} observations"
     )
     terminal.say(
-        f"Study: {setup.agent.name}, {study.search or plan.search} search over {count_candidates(setup.space, plan)} "
-        f"candidates, up to {plan.runs * plan.copies} runs of {setup.steps:,} steps each"
+        f"Study: {setup.agent.name}, {study.search or plan.search} search over "
+        f"{count_candidates(setup.space, plan)} candidates, up to {plan.runs * plan.copies} runs of {setup.steps:,} steps each"
     )
     if journal.runs:
         terminal.say(f"Resuming: {len(journal.runs):,} runs are done already")

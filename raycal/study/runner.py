@@ -17,8 +17,8 @@ from tuners.jobs import Job, Ledger, Run
 from tuners.outcome import Outcome
 from tuners.pbt import train_population
 from tuners.plan import Execution, Progress
+from tuners.resources import count_workers
 from tuners.search import evaluate, search
-from tuners.session import count_workers
 
 
 class Runner(Reader):

@@ -112,8 +112,8 @@ def _read(study: Study) -> Log:
             )
     if log.actions is None and log.target is None:
         raise InputError(
-            "The log has no actions, so there is no task yet. Name a sensor with --predict, or name --action and "
-            f"--reward. Its columns: {', '.join(log.columns[:20])}."
+            "The log has no actions, so there is no task yet. Name a sensor with --predict, or name "
+            f"--action and --reward. Its columns: {', '.join(log.columns[:20])}."
         )
     if log.actions is not None and study.gamma is not None:
         raise InputError(
@@ -152,7 +152,8 @@ def _steps(study: Study, task: Task, scoring: Scoring) -> int:
         )
         part = f"each of a run's {parts} intervals" if parts > 1 else "the scored part of a run"
         raise InputError(
-            f"--steps {study.steps} is too few: {part} must be longer than {what} steps. Give {least} or more."
+            f"--steps {study.steps} is too few: {part} must be longer than {what} steps. "
+            f"Give {least} or more."
         )
     return study.steps
 
@@ -160,15 +161,17 @@ def _steps(study: Study, task: Task, scoring: Scoring) -> int:
 def _require_whole_returns(log: Log, task: Task, name: str) -> None:
     if log.lengths.max() <= horizon(task.gamma):
         raise InputError(
-            f"With gamma {task.gamma:g}, a prediction needs {horizon(task.gamma)} readings in a row to be scored, and "
-            f"the {name}'s longest stretch has {log.lengths.max()}. Lower --gamma, or bridge gaps with --hold."
+            f"With gamma {task.gamma:g}, a prediction needs {horizon(task.gamma)} readings in a row to be "
+            f"scored, and the {name}'s longest stretch has {log.lengths.max()}. "
+            "Lower --gamma, or bridge gaps with --hold."
         )
 
 
 def _pretraining_params(study: Study, agent: AgentKind, task: Task, space: Space) -> dict[str, Any]:
     if not agent.batched:
         raise InputError(
-            f"raycal cannot pre-train {agent.name}. Train it yourself, and pass its weights' path with --param."
+            f"raycal cannot pre-train {agent.name}. "
+            "Train it yourself, and pass its weights' path with --param."
         )
     for name in agent.architecture:
         if name in study.pretrain_params:

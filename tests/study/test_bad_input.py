@@ -81,7 +81,8 @@ def test_a_bad_study_file_names_its_fault(tmp_path, text, cause):
 
 
 def test_a_study_file_reads_as_a_person_would(tmp_path):
-    text = "log: logs/a.csv\npredict: NO\nscore-last: 25e-2\nsteps: 1e4\nend: 2017-07-10\nparams: {lr: 1e-3, a: 1}"
+    text = "log: logs/a.csv\npredict: NO\nscore-last: 25e-2\nsteps: 1e4\nend: 2017-07-10\n"
+    text += "params: {lr: 1e-3, a: 1}"
     (tmp_path / "study.yaml").write_text(text, encoding="utf-8-sig")
     study = raycal.Study.from_file(tmp_path / "study.yaml", params={"a": "2"}, seed="3")
     assert (study.log, study.predict, study.end) == (str(tmp_path / "logs/a.csv"), "NO", "2017-07-10")
