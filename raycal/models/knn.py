@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -31,7 +31,7 @@ class Logged(NamedTuple):
 
 class Knn(Searching):
     kind = "knn"
-    settings_class = DrawSettings
+    settings_class: ClassVar[type[DrawSettings]] = DrawSettings
 
     def learn(self, seed: int, progress: Progress, device: str) -> None:
         log = self.log

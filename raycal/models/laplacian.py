@@ -33,10 +33,12 @@ LEAST_UNIQUENESS = 0.95
 FINALISTS = 3
 ROLLOUTS, ROLLOUT_STEPS = 12, 100
 MOST_INPUTS = 20_000_000  # numbers in the training states
-MOST_INDEXED = 500_000  # transitions in each copy's tree
+MOST_KEYS = 15_000_000  # numbers in each copy's tree
 FEWEST_UPDATES, MOST_UPDATES = 150, 2000
+NO_SCALES = np.zeros(0)
 Several = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
-Positive, Share = Annotated[float, Field(gt=0)], Annotated[float, Field(gt=0, lt=1)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class LaplacianSettings(DrawSettings):
@@ -49,6 +51,11 @@ class LaplacianSettings(DrawSettings):
     )
     zeta: Annotated[tuple[Positive, ...], Several] = Field(
         (0.25, 1.0), min_length=1, description="How strongly representations are kept from zero."
+    )
+    state_weight: float = Field(
+        1.0,
+        ge=0,
+        description="Of the scaled state in the distance, to part states that a representation merges.",
     )
     sequence: int = Field(10, ge=1, description="The most steps between two states that attract.")
     hidden: int = Field(64, ge=1, le=4096, description="Units a layer.")
@@ -74,11 +81,11 @@ class LaplacianKnn(Knn):
             self.arrays["weights"][copy], self.task.scaling.apply(np.array(states, "f4", ndmin=2))
         )
 
-    def _keys(self, weights: np.ndarray, features: np.ndarray, action_weight: float = 1.0) -> np.ndarray:
-        """The representation, then any continuous action."""
+    def _keys(self, weights: np.ndarray, features: np.ndarray, scales: np.ndarray = NO_SCALES) -> np.ndarray:
+        """The representation, then the features times their `scales`."""
         layers, none = frozen(self.arrays["layers"]), np.zeros(len(features), np.int64)
-        keys = np.empty((len(features), features.shape[1] - layers[0, 1] + layers[-1, 2]), np.float32)
-        network = frozen(weights[None]), layers, frozen(np.array([action_weight]))
+        keys = np.empty((len(features), layers[-1, 2] + len(scales)), np.float32)
+        network = frozen(weights[None]), layers, frozen(scales[None])
         _represent(*network, np.ascontiguousarray(features), none, none, 0, keys, none.copy())
         return keys
 
@@ -93,11 +100,13 @@ class LaplacianKnn(Knn):
             own, held = (examples.transitions[part] for part in split)
             chosen.append(self._choose(trained[copy], variants, own[:MOST_TRIAL_POINTS], held[:SAMPLE], copy))
             progress(0.8 + 0.2 * (copy + 1) / self.copies)
-        self.arrays["weights"], self.arrays["action_weights"] = map(np.array, zip(*chosen, strict=True))
-        self.notes["action_weight"] = self.arrays["action_weights"].tolist()
+        self.arrays["weights"], self.arrays["scales"] = map(np.array, zip(*chosen, strict=True))
 
         # One tree holds every copy's keys, each under actions of its own.
-        known, folds = self.sample(MOST_INDEXED, seed), self.folds
+        known, folds = (
+            self.sample(MOST_KEYS // (settings.dimensions + len(self.log.columns)), seed),
+            self.folds,
+        )
         owned = [known[self.blocks[known] != copy] for copy in range(self.copies)]
         keys = [self._keys(w, self.features(own), a) for (w, a), own in zip(chosen, owned, strict=True)]
         under = [copy * self.choice_count + self.choices(own) for copy, own in enumerate(owned)]
@@ -134,8 +143,8 @@ class LaplacianKnn(Knn):
 
     def _choose(
         self, candidates: np.ndarray, variants: np.ndarray, own: np.ndarray, held: np.ndarray, copy: int
-    ) -> tuple[np.ndarray, float]:
-        """The best representation's weights, rescaled to a spread of 1, and the action's weight beside it."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The best representation's weights, rescaled to a spread of 1, and the features' scales beside it."""
         columns, features = len(self.log.columns), self.features(own)
         states, following = self.features(held)[:, :columns], self.arrivals(held)
         reports = []
@@ -149,21 +158,23 @@ class LaplacianKnn(Knn):
                 | {"uniqueness": uniqueness(embed(np.unique(states, axis=0)))}
             )
         finalists = shortlist(reports)
-        keys = self._keys(candidates[finalists[0]], features)
-        weight = float(self.weigh(np.eye(self.settings.dimensions), own, keys)[-1, -1])
+        scales = np.ones(features.shape[1])
+        scales[:columns] = self.settings.state_weight / (np.sqrt(features[:, :columns].var(0).sum()) or 1)
+        keys = self._keys(candidates[finalists[0]], features, scales)
+        scales[columns:] = self.weigh(np.eye(self.settings.dimensions + columns), own, keys)[-1, -1]
         for i in finalists:
-            reports[i]["dtw"] = self._rollout_distance(candidates[i], weight, own, held[:ROLLOUTS], copy)
+            reports[i]["dtw"] = self._rollout_distance(candidates[i], scales, own, held[:ROLLOUTS], copy)
         best = min(finalists, key=lambda i: reports[i]["dtw"])
         self.notes["representations"].append(
             [report | {"chosen": i == best} for i, report in enumerate(reports)]
         )
-        return candidates[best], weight
+        return candidates[best], scales
 
     def _rollout_distance(
-        self, weights: np.ndarray, action_weight: float, own: np.ndarray, starts: np.ndarray, copy: int
+        self, weights: np.ndarray, scales: np.ndarray, own: np.ndarray, starts: np.ndarray, copy: int
     ) -> float:
         """The mean DTW distance from the log of rollouts among `own`, under the logged actions."""
-        keys = self._keys(weights, self.features(own), action_weight)
+        keys = self._keys(weights, self.features(own), scales)
         tree = Tree.build(keys, self.choices(own), self.choice_count, 0 * own, labels=own)
         logged, ends = [starts], self.ends[copy]
         for _ in range(ROLLOUT_STEPS - 1):
@@ -172,7 +183,7 @@ class LaplacianKnn(Knn):
         for time, transitions in enumerate(logged):
             features = self.features(transitions)
             features[:, : len(self.log.columns)] = rollouts[-1]
-            keys = self._keys(weights, features, action_weight)
+            keys = self._keys(weights, features, scales)
             drawn = tree.draw(keys, self.choices(transitions), 0 * starts - 1, self.settings.k, time)[0]
             rollouts.append(np.where(drawn[:, None] < 0, rollouts[-1], self.arrivals(drawn)))
         distances = []
@@ -187,7 +198,7 @@ class LaplacianKnn(Knn):
             np.zeros((runs, len(self.arrays["tree/rotation"])), np.float32),
             np.zeros(runs, np.int64),
         )
-        network = (frozen(self.arrays[name]) for name in ("weights", "layers", "action_weights"))
+        network = (frozen(self.arrays[name]) for name in ("weights", "layers", "scales"))
         runs_of = search.features, slots.copies, slots.choices, self.choice_count
         search.stages.append(Bound(_represent, *network, *runs_of, keys, under))
         search.draw_from(keys, under, np.full(runs, -1))
@@ -224,7 +235,7 @@ def learn_representation(log: Log, seed: int = 0, **settings: Any) -> Callable[[
 def _represent(
     weights: np.ndarray,
     layers: np.ndarray,
-    action_weights: np.ndarray,
+    scales: np.ndarray,
     features: np.ndarray,
     copies: np.ndarray,
     choices: np.ndarray,
@@ -233,14 +244,12 @@ def _represent(
     under: np.ndarray,
 ) -> None:
     """Fill each run's key, and the action of the tree that holds its copy's transitions."""
-    columns, dimensions, no_luck = layers[0, 1], layers[-1, 2], np.zeros(1, np.uint64)
+    no_luck = np.zeros(1, np.uint64)
     for run in range(len(features)):
-        own = weights[copies[run]]
-        point = perceptron(own, own[:0], layers, features[run], 0.0, no_luck, np.int64(0))
-        for i in range(keys.shape[1]):
-            keys[run, i] = (
-                point[i]
-                if i < dimensions
-                else features[run, columns + i - dimensions] * action_weights[copies[run]]
-            )
-        under[run] = copies[run] * choice_count + choices[run]
+        copy = copies[run]
+        point = perceptron(weights[copy], weights[copy, :0], layers, features[run], 0.0, no_luck, run)
+        for i in range(len(point)):
+            keys[run, i] = point[i]
+        for i in range(scales.shape[1]):
+            keys[run, len(point) + i] = features[run, i] * scales[copy, i]
+        under[run] = copy * choice_count + choices[run]

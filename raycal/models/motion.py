@@ -29,10 +29,9 @@ class Motion(NamedTuple):
     def fit(cls, log: Log, transitions: np.ndarray) -> Motion:
         span = np.array([log.states.min(0), log.states.max(0)], float)
         rows = log.rows[transitions]
-        later = rows[rows > log.bounds[log.episode[transitions]]]
+        triples = rows[rows > log.bounds[log.episode[transitions]]] + np.arange(-1, 2)[:, None]
         periods = [
-            _period(*(log.states[later + shift, i].astype(float) for shift in (-1, 0, 1)), high - low)
-            for i, (low, high) in enumerate(span.T)
+            _period(log.states[triples, i].astype(float), high - low) for i, (low, high) in enumerate(span.T)
         ]
         motion = cls(*map(frozen, (np.array(periods), _circles(log.states[rows[:2000]]), span, span)))
         changes = motion.measure(log, transitions)
@@ -43,8 +42,9 @@ class Motion(NamedTuple):
         return _measure_all(self, frozen(log.states), log.rows[transitions])
 
 
-def _period(earlier: np.ndarray, before: np.ndarray, after: np.ndarray, width: float) -> float:
+def _period(triples: np.ndarray, width: float) -> float:
     """A column wraps if it runs towards one end, and then goes on from the other as it went before."""
+    earlier, before, after = triples
     jumps = np.abs(after - before) > 0.6 * width
     jump, lead = (after - before)[jumps], (before - earlier)[jumps]
     jump, lead = jump[np.abs(lead) < 0.4 * width], lead[np.abs(lead) < 0.4 * width]

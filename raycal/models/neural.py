@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -87,7 +87,7 @@ class Design(NamedTuple):
 
 class Mlp(Generalising):
     kind = "mlp"
-    settings_class = NetworkSettings
+    settings_class: ClassVar[type[NetworkSettings]] = NetworkSettings
 
     @property
     def design(self) -> Design:

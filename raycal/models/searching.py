@@ -28,7 +28,7 @@ REACH = (
 
 
 class SearchSettings(ModelSettings):
-    reach: float | None = Field(2.0, gt=0, description=REACH)
+    reach: float | None = Field(5.0, gt=0, description=REACH)
     action_weight: float | None = Field(
         None,
         gt=0,
@@ -153,12 +153,12 @@ class Search(Dynamics):
     def draw_from(self, keys: np.ndarray, actions: np.ndarray, held: np.ndarray) -> None:
         """Append the stage that fills `drawn` with a nearby transition, and `nearest`."""
         settings, tree = self.model.settings, self.model.kept("tree", Tree)
-        draws = settings if isinstance(settings, DrawSettings) else DrawSettings(k=1, recent=0)
-        rule, slots = (draws.k, draws.temperature or 0.0), self.slots
+        draws, slots = isinstance(settings, DrawSettings), self.slots
+        rule = (settings.k, settings.temperature or 0.0) if draws else (1, 0.0)
         self.stages.append(
             Bound(draw_near, tree, keys, actions, held, *rule, slots.random, self.drawn, self.nearest)
         )
-        self.trail = Trail.of(self.model, len(keys), draws.recent)
+        self.trail = Trail.of(self.model, len(keys), settings.recent if draws else 0)
         if self.trail.taken.size:
             self.stages.append(Bound(move_on, self.trail, slots.copies, self.drawn))
 

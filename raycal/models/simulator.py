@@ -58,7 +58,7 @@ class Simulator:
         self.states = np.zeros_like(self._out.next_states)
         self._box = task.action_space if task.form == "continuous" else None
         choices = np.zeros(runs, np.int64)
-        controls = np.zeros((runs, 0 if self._box is None else len(log.action_columns)), np.float32)
+        controls = np.zeros((runs, 0) if self._box is None else (runs, *self._box.shape or ()), np.float32)
         self._actions = None if log.actions is None else choices if self._box is None else controls
         slots = Slots(
             copies, model.held(copies), Streams(seeds, "model").state, self.states, choices, controls
@@ -110,7 +110,7 @@ class Simulator:
         out = self._out
         if self._actions is not None:
             if self._box is not None:
-                actions = np.minimum(np.maximum(actions, self._box.low), self._box.high)  # type: ignore[attr-defined]
+                actions = np.minimum(np.maximum(actions, self._box.low), self._box.high)  # type: ignore[union-attr]
             if self._pending is not None:
                 queue = np.concatenate([self._pending, actions[None]])
                 actions, self._pending = queue[0], queue[1:]

@@ -72,7 +72,7 @@ class ModelVectorEnv(VectorEnv):
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict]:
         step = self._simulator.step(_checked(self._model, actions, self.num_envs))
         states, rewards, terminated, truncated, outside = (array.copy() for array in step)
-        info = {"outside": outside, "_outside": np.ones(self.num_envs, bool)}
+        info: dict[str, Any] = {"outside": outside, "_outside": np.ones(self.num_envs, bool)}
         ended = terminated | truncated
         if ended.any():
             info |= {"final_obs": states, "_final_obs": ended, "final_info": dict(info), "_final_info": ended}
@@ -82,6 +82,7 @@ class ModelVectorEnv(VectorEnv):
 def _checked(model: Model, actions: Any, runs: int) -> np.ndarray:
     """A user's actions in the form that a simulator takes on trust."""
     values = model.log.action_values
+    array: np.ndarray
     if values is not None:
         array = np.array(actions, np.int64).reshape(runs)
         valid = array.min() >= 0 and array.max() < len(values)

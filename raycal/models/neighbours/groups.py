@@ -67,11 +67,13 @@ def _hashes(keys: np.ndarray, seed: np.uint64) -> np.ndarray:
 
 @njit(cache=True, inline="always")
 def size(offsets: np.ndarray, group: int, held: int) -> int:
-    """The group's members outside fold `held`; a negative `held` leaves none out."""
+    """The group's members outside fold `held`; a number that no fold has leaves none out."""
     if group < 0:
         return 0
     whole = offsets[group, -1] - offsets[group, 0]
-    return whole if held < 0 else whole - (offsets[group, held + 1] - offsets[group, held])
+    if 0 <= held < offsets.shape[1] - 1:
+        return whole - (offsets[group, held + 1] - offsets[group, held])
+    return whole
 
 
 @njit(cache=True)
@@ -81,7 +83,7 @@ def draw_neighbour(
     found: np.ndarray,
     distances: np.ndarray,
     held: int,
-    k: int,
+    k: int | np.int64,
     temperature: float,
     random: np.ndarray,
     run: int,
@@ -127,6 +129,6 @@ def draw_neighbour(
             pick = int(draw(random, run) * tied)
             if pick < available:
                 group, place = found[i], offsets[found[i], 0] + pick
-    if held >= 0 and place >= offsets[group, held]:
+    if 0 <= held < offsets.shape[1] - 1 and place >= offsets[group, held]:
         place += offsets[group, held + 1] - offsets[group, held]
     return members[place], nearest

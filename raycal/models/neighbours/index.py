@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -25,11 +26,12 @@ class Index:
         width = keys.shape[1]
         self._lists = int(min(2 * np.sqrt(len(points)), len(points) // 40))
         if len(points) * len(queries) <= MOST_EXACT_PAIRS or self._lists < 8:
-            self._index = faiss.IndexFlatL2(width)
+            self._index: Any = faiss.IndexFlatL2(width)
             self._index.add(keys[points])
             return
         rng = np.random.default_rng(seed)
-        self._index = faiss.index_factory(width, f"IVF{self._lists},Flat")
+        # Half precision only proposes neighbours, which are then measured exactly.
+        self._index = faiss.index_factory(width, f"IVF{self._lists},SQfp16")
         self._index.cp.niter = 8
         self._index.train(keys[rng.choice(points, 40 * self._lists, replace=False)])
         for chunk in _chunks(len(points)):
@@ -46,14 +48,14 @@ class Index:
         import faiss
 
         bits = None if among is None else np.packbits(among, bitorder="little")
-        selector = None if bits is None else faiss.IDSelectorBitmap(bits)
+        selector = None if bits is None else faiss.IDSelectorBitmap(bits)  # type: ignore[call-arg, arg-type]
         wanted = min(count, len(self._points) if among is None else int(among.sum()))
         found = np.full((len(queries), count), -1, np.int32)
         for chunk in _chunks(len(queries) if wanted else 0):
             open_, probes = np.arange(len(queries))[chunk], self._probes
             while len(open_):
-                options = faiss.SearchParametersIVF(nprobe=probes) if probes else faiss.SearchParameters()
-                options.sel = selector
+                options = faiss.SearchParametersIVF()  # an exact index reads only the selector
+                options.sel, options.nprobe = selector, probes
                 found[open_] = self._index.search(self._keys[queries[open_]], count, params=options)[1]
                 if not 0 < probes < self._lists:
                     break

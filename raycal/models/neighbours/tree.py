@@ -122,7 +122,7 @@ def _grow(points: np.ndarray, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 @njit(cache=True, fastmath={"reassoc", "nsz", "contract"}, inline="always")
-def _gap(boxes: np.ndarray, node: int, query: np.ndarray) -> float:
+def _gap(boxes: np.ndarray, node: int, query: np.ndarray) -> np.float32:
     total = np.float32(0)
     for i in range(len(query)):
         beyond = max(boxes[node, 0, i] - query[i], query[i] - boxes[node, 1, i], np.float32(0))
@@ -132,7 +132,7 @@ def _gap(boxes: np.ndarray, node: int, query: np.ndarray) -> float:
 
 @njit(cache=True, fastmath={"reassoc", "nsz", "contract"})
 def nearest_groups(
-    tree: Tree, keys: np.ndarray, actions: np.ndarray, held: np.ndarray, count: int
+    tree: Tree, keys: np.ndarray, actions: np.ndarray, held: np.ndarray, count: int | np.int64
 ) -> tuple[np.ndarray, np.ndarray]:
     _, offsets, rotation, points, boxes, roots = tree
     found = np.full((len(keys), count), -1, np.int32)
@@ -178,7 +178,7 @@ def draw_near(
     keys: np.ndarray,
     actions: np.ndarray,
     held: np.ndarray,
-    k: int,
+    k: int | np.int64,
     temperature: float,
     random: np.ndarray,
     drawn: np.ndarray,
