@@ -144,7 +144,7 @@ class LaplacianKnn(Knn):
     def _choose(
         self, candidates: np.ndarray, variants: np.ndarray, own: np.ndarray, held: np.ndarray, copy: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The best representation's weights, rescaled to a spread of 1, and the features' scales beside it."""
+        """The best representation's weights, rescaled to a spread of 1, and the features' scales."""
         columns, features = len(self.log.columns), self.features(own)
         states, following = self.features(held)[:, :columns], self.arrivals(held)
         reports = []

@@ -140,13 +140,8 @@ def _correct(
     nearby = nearest_groups(anchors, features, under, np.full(runs, -1), np.int64(1))[0]
     along, back = np.empty(slopes.local.shape[1], np.float32), np.empty(columns)
     for run in range(runs):
-        i, anchor, copy, state, change = (
-            drawn[run],
-            nearby[run, 0],
-            slots.copies[run],
-            slots.states[run],
-            proposals[run],
-        )
+        i, anchor, copy = drawn[run], nearby[run, 0], slots.copies[run]
+        state, change = slots.states[run], proposals[run]
         before, after = states[rows[i]], states[rows[i] + 1]
         change[-1], out.terminated[run], out.truncated[run] = rewards[i], terminal[i], dead_ends[copy, i]
         measure(motion, state, after, back)

@@ -58,7 +58,7 @@ class Simulator:
         self.states = np.zeros_like(self._out.next_states)
         self._box = task.action_space if task.form == "continuous" else None
         choices = np.zeros(runs, np.int64)
-        controls = np.zeros((runs, 0) if self._box is None else (runs, *self._box.shape or ()), np.float32)
+        controls = np.zeros((runs, 0) if self._box is None else (runs, *(self._box.shape or ())), np.float32)
         self._actions = None if log.actions is None else choices if self._box is None else controls
         slots = Slots(
             copies, model.held(copies), Streams(seeds, "model").state, self.states, choices, controls
