@@ -54,10 +54,18 @@ def _rows(case: Case, out: Path) -> Iterator[dict[str, Any]]:
             }
             if method == "default":
                 row |= {rule: regret(pick) for rule, pick in _picks_by_rule(result).items()}
+                row["intervals"] = _covered(result, truth)
                 yield about | {"method": RANDOM, "regret": float(regrets.mean())}
             yield row
         elif folder.with_suffix(".failed").exists():
             yield about | {"method": method, "regret": 1.0, "level": "failed"}
+
+
+def _covered(result: raycal.Result, truth: Truth) -> float:
+    """The share of intervals that hold the true score, although they make no allowance for a model's bias."""
+    true = truth.scoring.mean(1) * (1 if result.data["metric"]["higher_is_better"] else -1)
+    rows = [row for row in result.data["candidates"] if row["low"] is not None]
+    return float(np.mean([r["low"] <= true[truth.candidates.index(r["params"])] <= r["high"] for r in rows]))
 
 
 def _picks_by_rule(result: raycal.Result) -> dict[str, dict[str, Any]]:
@@ -117,6 +125,7 @@ def _targets(default: pd.DataFrame) -> dict[str, Any]:
             trusted["best shortlisted"] < GOOD
         ),
         "Their median share of the candidates (at most 0.2)": trusted["shortlist"].median(),
+        "Share of intervals that hold the true score": default["intervals"].mean(),
     }
 
 

@@ -55,8 +55,13 @@ def test_an_experts_log_is_not_trusted(data, tmp_path):
 def test_a_ranking_that_turns_with_time_is_doubted_also_in_the_report(tmp_path):
     """A sensor reads pure noise, and then swings. Not learning is best at first, and far behind later."""
     rng, rows = np.random.default_rng(0), np.arange(3000)
-    reading = np.where(rows < 1500, rng.normal(0, 1, 3000), np.sign(np.sin(rows / 60)))
-    settings = {"params": {"lr": [1e-7, 0.03], "hidden": 8}, "steps": 500, "runs": 2, "gamma": 0.5}
+    reading = np.where(rows < 1500, rng.normal(0, 0.5, 3000), np.sign(np.sin(rows / 60)))
+    settings = {
+        "params": {"lr": [1e-7, 0.03], "hidden": 8, "batch_size": 1},
+        "steps": 500,
+        "runs": 2,
+        "gamma": 0.5,
+    }
     result = raycal.Study(
         log=pd.DataFrame({"x": reading}), predict="x", model="replay", **settings, out=tmp_path, quiet=True
     ).run()

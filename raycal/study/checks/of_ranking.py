@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import combinations
+from math import ceil
 
 import numpy as np
 
@@ -108,7 +109,9 @@ class _Ranking:
                 "that no block decides alone."
             )
             return Check("copies", "doubtful", loss, text)
-        text = f"In all {len(copies)} copies, no candidate clearly beats the pick"
+        places = ranks(self.means[:, copies].mean(2))[0]
+        text = f"In all {len(copies)} copies the pick is among the best {ceil(places.max())} of {len(self.means)}, "
+        text += "and no candidate clearly beats it"
         text += f" by more than {loss:.0%} of its lead." if loss else "."
         return Check("copies", "pass", loss, text)
 
