@@ -10,16 +10,18 @@ class Bound:
     """A kernel with the arguments of all its calls. Numba then finds their types once, and not every time."""
 
     def __init__(self, kernel: Any, *arguments: Any) -> None:
-        self._kernel, self._arguments = kernel, arguments
-        self._compiled = (
-            kernel.compile(tuple(map(typeof, arguments))) if hasattr(kernel, "compile") else kernel
-        )
+        self.__setstate__((kernel, arguments, tuple(map(typeof, arguments))))
+
+    def __getstate__(self) -> tuple:
+        """With the types, since a copy's arrays are writable and would be compiled for again."""
+        return self._state
+
+    def __setstate__(self, state: tuple) -> None:
+        kernel, self._arguments, types = self._state = state
+        self._compiled = kernel.compile(types) if hasattr(kernel, "compile") else kernel  # NUMBA_DISABLE_JIT
 
     def __call__(self) -> Any:
         return self._compiled(*self._arguments)
-
-    def __reduce__(self) -> tuple:
-        return Bound, (self._kernel, *self._arguments)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:

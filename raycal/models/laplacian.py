@@ -50,7 +50,7 @@ class LaplacianSettings(DrawSettings):
         (1.0,), min_length=1, description="The weight of repulsion."
     )
     zeta: Annotated[tuple[Positive, ...], Several] = Field(
-        (0.25, 1.0), min_length=1, description="How strongly representations are kept from zero."
+        (0.05, 0.2), min_length=1, description="How strongly representations are kept from zero."
     )
     state_weight: float = Field(
         1.0,

@@ -71,7 +71,8 @@ class LocalKnn(Generalising):
             fits.append(self._fit_copy(pool, anchors[firsts[owners[firsts] == copy]], tree.rotation, count))
             progress((copy + 1) / self.copies)
         whole, local, stops = map(np.concatenate, zip(*fits, strict=True))
-        levels = np.array([len(np.unique(self.log.states[self.log.rows[known], i])) for i in range(columns)])
+        states = self.log.states[self.log.rows[known[:MOST_FITTED]]]
+        levels = np.array([len(np.unique(column)) for column in states.T])
         switches = (levels <= FEW_LEVELS) & (self.arrays["motion/partners"] == PLAIN)
         self.keep("slopes", Slopes(whole, local, stops, switches))
 

@@ -16,6 +16,7 @@ from raycal.logs.log import Log
 from raycal.models.compiled import frozen
 
 PLAIN, SECOND = -1, -2
+SAMPLE = 50_000
 USUAL_PERIODS = np.array([1, 2 * np.pi, 24, 360])
 
 
@@ -27,9 +28,11 @@ class Motion(NamedTuple):
 
     @classmethod
     def fit(cls, log: Log, transitions: np.ndarray) -> Motion:
+        """From transitions in random order."""
         span = np.array([log.states.min(0), log.states.max(0)], float)
-        rows = log.rows[transitions]
-        triples = rows[rows > log.bounds[log.episode[transitions]]] + np.arange(-1, 2)[:, None]
+        some = transitions[:SAMPLE]
+        rows = log.rows[some]
+        triples = rows[rows > log.bounds[log.episode[some]]] + np.arange(-1, 2)[:, None]
         periods = [
             _period(log.states[triples, i].astype(float), high - low) for i, (low, high) in enumerate(span.T)
         ]
