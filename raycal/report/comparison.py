@@ -19,8 +19,10 @@ def write_page(comparison: Comparison, path: str | Path) -> None:
     about, rollouts = comparison.about, comparison.rollouts
     palette = dict(zip(about["compared"], cycle(COLOURS), strict=False))
     colours = {model: palette[model] for model in comparison.summary.index if model in palette}
-    columns = list(dict.fromkeys([*about["shown"], *comparison.histograms["column"]]))
-    histograms = dict(list(comparison.histograms.groupby("column")))
+    histograms = dict(list(comparison.histograms.groupby("column", sort=False)))
+    # Neighbouring columns of a wide log are often the same quantity.
+    spread = list(histograms)[:: max(1, len(histograms) // MOST_HISTOGRAMS)]
+    columns = list(dict.fromkeys([*about["shown"], *spread]))
     close_up = rollouts[rollouts["step"] <= CLOSE_UP_STEPS]
     invalid = comparison.invalid[comparison.invalid["model"] != TRUTH]
     kinds = [kind for kind in invalid["kind"].unique() if kind != "any" or invalid["kind"].nunique() != 3]

@@ -1,6 +1,8 @@
 import json
 import re
+import runpy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -129,3 +131,16 @@ def test_the_command_writes_a_self_contained_page_and_its_figures(tmp_path, caps
     with pytest.raises(SystemExit, match="2"):
         main([*command, "--out", str(tmp_path)])
     assert (tmp_path / "summary.csv").read_text() == "mine"
+
+
+def test_the_example_script_draws_its_table(tmp_path):
+    script = runpy.run_path(str(Path(__file__).parents[2] / "examples/model_figures.py"))
+    for name, experiment in script["EXPERIMENTS"].items():
+        script["EXPERIMENTS"][name] = experiment._replace(
+            collect={"policy": "random"},
+            compare=experiment.compare | {"models": ["knn", "static"], "policy": "random", "agent": None},
+            quick=script["Scale"](logs=1, transitions=1000, runs=2, steps=200),
+        )
+    script["main"](["--out", str(tmp_path)], standalone_mode=False)
+    assert len(list(tmp_path.glob("*.png"))) == 3
+    assert pd.read_csv(tmp_path / "coblin-5.3.csv")["model"].iloc[-1] == "static"
