@@ -13,7 +13,7 @@ import raycal
 from benchmarks.regret.measure import study_folder, truth_file
 from benchmarks.regret.suite import METHODS, SET_ASIDE, STREAMS, Case
 from benchmarks.regret.truth import Truth
-from tuners.jobs import CONFIRM, SEARCH, Run
+from tuners.jobs import Run
 from tuners.plan import RULES, Plan
 from tuners.ranking import rank
 
@@ -73,11 +73,11 @@ def _picks_by_rule(result: raycal.Result) -> dict[str, dict[str, Any]]:
     params = {row["candidate"]: row["params"] for row in result.data["candidates"]}
     kinds = [model["kind"] for model in result.data["models"]]
     copies, sign = result.data["models"][0]["copies"], 1 if result.data["metric"]["higher_is_better"] else -1
+    rows = result.runs.assign(copy=lambda runs: runs["model"].map(kinds.index) * copies + runs["copy"])
     runs = [
-        Run(r.candidate, params[r.candidate], r.stage, kinds.index(r.model) * copies + r.copy, r.seed, sign * r.score)
-        for r in result.runs.itertuples()
-        if r.stage in (SEARCH, CONFIRM)
-    ]  # fmt: skip
+        Run(row.candidate, params[row.candidate], row.stage, row.copy, row.seed, sign * row.score)
+        for row in rows.itertuples()
+    ]
     return {rule: rank(runs, Plan(rule=rule))[0].params for rule in RULES}
 
 

@@ -15,16 +15,16 @@ from raycal.task import Task
 AUTO = "auto"
 CONTROL, PREDICTION = ("local-knn", "mlp", "knn"), ("replay", "knn")  # by preference
 POOLED = 2
-FAILING = {"control": 1.0, "prediction": 0.25}  # held-out errors
+FAILING = {"control": 0.9, "prediction": 0.25}  # held-out errors
 FAR_BEHIND = 0.35  # of the best kind's error
 
 # Seconds on one core, from (transitions, columns, copies). An estimate, since a clock would make the
-# choice, and so the result, depend on the machine.
+# choice, and so the result, depend on the machine. local-knn and mlp cap their own work.
 FIT_SECONDS: dict[str, Callable[[int, int, int], float]] = {
     "replay": lambda rows, columns, copies: 0,
     "knn": lambda rows, columns, copies: rows * (50 + columns) * 1e-6,
-    "local-knn": lambda rows, columns, copies: rows * (50 + columns**2) * 2e-6,
-    "mlp": lambda rows, columns, copies: min(rows, 200_000) * copies * (100 + columns) * 2e-6,
+    "local-knn": lambda rows, columns, copies: min(rows, 20_000) * copies * (170 + columns) * 1.5e-7,
+    "mlp": lambda rows, columns, copies: min(rows, 16_000) * copies * (45 + columns) * 1.6e-6,
 }
 
 

@@ -10,7 +10,7 @@ from raycal.study.checks.check import Check, Status, counted, listed
 FIXED_ACTIONS, NARROW_ACTIONS = 0.02, 0.05  # of an action's variation that the state does not foretell
 FEW_TRANSITIONS = 10
 FEW_OUTCOMES = 5
-USELESS_ERROR, POOR_ERROR = 1.5, 0.9
+USELESS_ERROR = 1.5
 
 
 def check_log(evidence: dict[str, Any], control: bool) -> Iterator[Check]:
@@ -81,15 +81,14 @@ def _rollouts(used: list[dict[str, Any]], control: bool) -> Iterator[Check]:
         return
     worst, best = (pick(tested, key=lambda kind: kind["error"]) for pick in (max, min))
     error = worst["error"]
+    status: Status = "pass" if all(kind["passed"] for kind in tested) else "doubtful"
     if control:
         found = f"Held-out rollouts of {worst['kind']} have {error:.0%} of the error of assuming no change"
         advice = "Log more, add the sensors that drive the process, or try a longer --period."
-        status: Status = "doubtful" if error > POOR_ERROR else "pass"
         status = "unsupported" if best["error"] > USELESS_ERROR else status
     else:
         found = (
             f"{worst['kind']}'s long rollouts differ from held-out rows by {error:.0%} in variety or movement"
         )
         advice = "Use --model replay, which plays the log itself."
-        status = "pass" if all(kind["passed"] for kind in tested) else "doubtful"
     yield Check("rollouts", status, error, f"{found}." if status == "pass" else f"{found}. {advice}")

@@ -109,8 +109,8 @@ class _Ranking:
                 "that no block decides alone."
             )
             return Check("copies", "doubtful", loss, text)
-        places = ranks(self.means[:, copies].mean(2))[0]
-        text = f"In all {len(copies)} copies the pick is among the best {ceil(places.max())} of {len(self.means)}, "
+        place = ceil(ranks(self.means[:, copies].mean(2))[0].max())
+        text = f"In all {len(copies)} copies the pick is among the best {place} of {len(self.means)}, "
         text += "and no candidate clearly beats it"
         text += f" by more than {loss:.0%} of its lead." if loss else "."
         return Check("copies", "pass", loss, text)
