@@ -13,13 +13,16 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Table
 from rich.text import Text
 
-from raycal.report.words import duration, interval, number, settings_text, value_text, varied
+from raycal.logs.log import Log
+from raycal.report.words import counted, duration, interval, number, settings_text, value_text, varied
 
 MOST_ROWS = 15
 SECONDS_BETWEEN_LINES = 20  # where a bar cannot be redrawn
+SECONDS_TO_ESTIMATE = 10
+MOST_NOTES = 3
 COLOURS = {"trusted": "green", "doubtful": "yellow", "unsupported": "red"}
 
-Update = Callable[[float, str], None]  # the share that is done, and a remark
+Update = Callable[..., None]  # takes the share that is done, and perhaps a remark
 
 
 class Terminal:
@@ -46,8 +49,10 @@ class Terminal:
         ) as bar:
             task = bar.add_task(title, total=1, remark="")
 
-            def update(share: float, remark: str) -> None:
+            def update(share: float, remark: str = "") -> None:
                 nonlocal due
+                if not remark and share > 0 and (elapsed := time.monotonic() - began) > SECONDS_TO_ESTIMATE:
+                    remark = f"about {duration(elapsed * (1 - share) / share)} left"
                 bar.update(task, completed=share, remark=remark)
                 if not live and remark and share < 1 and time.monotonic() >= due:
                     due = time.monotonic() + SECONDS_BETWEEN_LINES
@@ -55,6 +60,20 @@ class Terminal:
 
             yield update
         self.say(f"{title}: done in {duration(time.monotonic() - began)}")
+
+    def log(self, log: Log) -> None:
+        """What was read, and what reading left out or had to assume."""
+        limit = f" of at most {log.time_limit:,} steps" if log.time_limit else ""
+        episodes, observations = counted(log.episodes, "episode"), counted(len(log.columns), "observation")
+        self.say(f"Log: {log.transitions:,} transitions in {episodes}{limit}, {observations}")
+        left_out = {
+            "column": len(log.reading.get("dropped_columns", ())),
+            "line": log.reading.get("skipped_count"),
+        }
+        if counts := [counted(count, noun) for noun, count in left_out.items() if count]:
+            self.say(f"  - Left out {' and '.join(counts)}; `raycal inspect` says which, and why.")
+        for note in log.reading.get("notes", [])[:MOST_NOTES]:
+            self.say(f"  - {note}")
 
     def summary(self, result: dict[str, Any]) -> None:
         """`result` is the content of result.json."""

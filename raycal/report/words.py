@@ -39,3 +39,14 @@ def varied(candidates: Sequence[Mapping[str, Any]]) -> list[str]:
     return [name for name in first if any(row["params"][name] != first[name] for row in candidates)] or list(
         first
     )
+
+
+def listed(words: Sequence[str]) -> str:
+    shown = list(words[:MOST_LISTED])
+    if len(words) > MOST_LISTED:
+        shown.append(f"{len(words) - MOST_LISTED} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

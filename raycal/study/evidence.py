@@ -10,8 +10,8 @@ from raycal.quality.actions import action_coverage, action_freedom
 from raycal.quality.holdout import held_out_error, usual_exit
 from raycal.quality.outcomes import count_outcomes
 from raycal.report.terminal import Terminal
+from raycal.report.words import listed
 from raycal.study.auto import AUTO, choose
-from raycal.study.checks.check import listed
 from raycal.study.fitting import fit_model
 from raycal.study.folder import read_manifest
 from raycal.study.setup import Setup

@@ -30,7 +30,7 @@ def fit_model(model: Model, study: Study, out: Path, terminal: Terminal, resumin
         model = _with_learning_of(twins[0].with_name(path.name), model)
     else:
         with terminal.bar(f"Fitting {model.copies} copies of {model.kind}") as update:
-            learn(model, study.seed, lambda share: update(share, ""), study.device)
+            learn(model, study.seed, update, local_device(study))
     for stale in path.parent.glob(f".{model.kind}.*"):
         stale.unlink()
     model.save(path)
@@ -48,11 +48,22 @@ def pretrained_weights(
     path, (log, params), study = out / "pretrained.npz", setup.pretraining, setup.study
     if not (resuming and path.exists()):
         with terminal.bar(f"Pre-training {setup.agent.name} on {log.transitions:,} transitions"):
-            weights = pretrain(setup.agent, log, setup.task, params, seed=study.seed, device=study.device)
+            weights = pretrain(
+                setup.agent, log, setup.task, params, seed=study.seed, device=local_device(study)
+            )
         with replacing(path) as file:
             np.savez(file, allow_pickle=False, **weights)
     with np.load(path, allow_pickle=False) as saved:
         return dict(saved)
+
+
+def local_device(study: Study) -> str:
+    """Where this machine trains. It may lack the GPUs of the cluster that it joins."""
+    if study.device == "cpu":
+        return "cpu"
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def _key(model: Model, study: Study) -> str:

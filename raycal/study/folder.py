@@ -55,6 +55,8 @@ def claim(folder: Path, identity: dict[str, Any]) -> Iterator[Journal]:
             update_manifest(folder, identity=stored["identity"] | identity)
         else:  # with no runs, there is nothing to mix up
             write_json(folder / MANIFEST, {"format": FORMAT, "identity": identity})
+        for partial in (*folder.glob(".*.[0-9]*.partial"), *folder.glob("models/.*.partial")):
+            partial.unlink()  # left by a kill in mid-write
         yield journal
     finally:
         lock.release()

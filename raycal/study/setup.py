@@ -15,6 +15,7 @@ from raycal.agents.scoring import Scoring, horizon, least_steps
 from raycal.batch import World
 from raycal.errors import InputError
 from raycal.logs.log import Log
+from raycal.logs.names import find
 from raycal.logs.options import LogOptions
 from raycal.logs.read import read_log
 from raycal.models.kinds import unfitted
@@ -104,8 +105,9 @@ def _read(study: Study) -> Log:
     if not isinstance(log, Log):
         log = read_log(log, **options)
     else:
-        if options.get("predict") == log.target:
-            options.pop("predict", None)
+        if log.actions is None and "predict" in options:
+            target = find(options.pop("predict"), log.columns)
+            log = replace(log, target=target, rewards=log.states[log.rows + 1, log.columns.index(target)])
         if options:
             raise InputError(
                 f"This log has been read already. Give {next(iter(options))!r} to raycal.read_log."

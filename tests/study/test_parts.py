@@ -39,6 +39,12 @@ def test_runs_start_nearest_to_a_sample_of_the_deployment(tank, tmp_path):
         assert np.abs(model.log.states[model.log.rows[starts]] - [4, 0.9, 1]).max() < 0.2
 
 
+def test_a_log_that_was_read_already_takes_a_sensor_to_predict(tank):
+    late, early = prediction(raycal.read_log(tank)).log, prediction(tank).log
+    assert late.target == early.target == "level"
+    np.testing.assert_array_equal(late.rewards, early.rewards)
+
+
 def test_pretraining_takes_the_first_half_and_the_model_the_second(tank):
     split, whole = prediction(tank, pretrain="split"), prediction(tank, pretrain="whole")
     assert split.pretraining[0].times[-1] == split.models[0].log.times[0]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from raycal.study.checks.check import Check, Status, counted, listed
+from raycal.report.words import counted, listed
+from raycal.study.checks.check import Check, Status
 
 FIXED_ACTIONS, NARROW_ACTIONS = 0.02, 0.05  # of an action's variation that the state does not foretell
 FEW_TRANSITIONS = 10

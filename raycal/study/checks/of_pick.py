@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from raycal.report.words import number, settings_text, value_text
-from raycal.study.checks.check import Check, Status, listed
+from raycal.report.words import listed, number, settings_text, value_text
+from raycal.study.checks.check import Check, Status
 from raycal.study.stages import FIXED, SCHEDULE, Findings
 from tuners.space import Choice, Params, Space
 from tuners.uncertainty import upper_bound

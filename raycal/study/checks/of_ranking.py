@@ -8,7 +8,8 @@ from math import ceil
 
 import numpy as np
 
-from raycal.study.checks.check import Check, listed
+from raycal.report.words import listed
+from raycal.study.checks.check import Check
 from tuners.outcome import Outcome
 from tuners.plan import Plan
 from tuners.ranking import tables
