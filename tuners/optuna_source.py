@@ -1,13 +1,11 @@
 """Optuna as a source of candidates, and a finished search as an Optuna study."""
 
 import math
-import shutil
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from random import Random
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import optuna
@@ -89,9 +87,9 @@ def save_study(
     `negate` turns scores back into the errors that they stand for, in a study that minimises.
     """
     distributions = _distributions(space)
-    with _quiet(), TemporaryDirectory() as folder:
-        # Built elsewhere, since `path` may hold characters that mean something in a URL.
-        storage = optuna.storages.RDBStorage(f"sqlite:///{folder}/study.db")
+    with _quiet():
+        # In memory: SQLite would sync the disk for every trial, and report a full one in its own way.
+        storage = optuna.storages.RDBStorage("sqlite:///:memory:")
         study = optuna.create_study(
             storage=storage, study_name=name, direction="minimize" if negate else "maximize"
         )
@@ -105,8 +103,12 @@ def save_study(
                 user_attrs={key: getattr(standing, key) for key in ("candidate", "rank", "runs", "diverged")},
             )
             study.add_trial(trial)
+        with storage.engine.connect() as database:
+            content = database.connection.serialize()
         storage.engine.dispose()
-        Path(shutil.copyfile(f"{folder}/study.db", path.with_name(f".{path.name}.part"))).replace(path)
+    partial = path.with_name(f".{path.name}.part")
+    partial.write_bytes(content)
+    partial.replace(path)
 
 
 def _tamed(scores: list[float]) -> list[float]:

@@ -25,6 +25,8 @@ from tuners.resources import count_workers, needs, workers_now
 from tuners.worker import Worker
 
 _RECOUNT_SECONDS = 2
+_MOST_NAMES = 1000  # of tasks: Ray keeps about 40 kB of metrics for each
+_KEPT_TRIALS = 100
 _ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a table even at verbosity 0
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
@@ -52,6 +54,7 @@ class Session(tune.Callback):
         self._kept = 0  # idle actors
         self._counted = time.monotonic()
         self._running: dict[Trial, tuple[float, str]] = {}
+        self._names: set[str] = set()
 
     def run(self, worker: type[Worker], payload: Any, storage: str | None = None, **options: Any) -> None:
         """`storage` is for Tune's checkpoints, and `options` go to Tune."""
@@ -121,7 +124,10 @@ class Session(tune.Callback):
         label = trial.config["label"]
         self._running[trial] = time.monotonic(), label
         # An actor keeps its first name, so the dashboard finds a candidate by the name of this empty task.
-        trial.temporary_state.ray_actor.__ray_ready__.options(name=f"{self.execution.name}: {label}").remote()
+        name = f"{self.execution.name}: {label}"
+        if name in self._names or len(self._names) < _MOST_NAMES:
+            self._names.add(name)
+            trial.temporary_state.ray_actor.__ray_ready__.options(name=name).remote()
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **_: Any
@@ -138,6 +144,7 @@ class Session(tune.Callback):
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         limit = self.execution.trial_timeout
         with self.guard():
+            self._forget_old_trials(trials)
             if time.monotonic() - self._counted > _RECOUNT_SECONDS:
                 self.workers, self._counted = workers_now(self.execution), time.monotonic()
             for started, label in self._running.values():
@@ -152,6 +159,14 @@ class Session(tune.Callback):
             for actor, _ in self._controller._actor_manager._live_actors_to_ray_actors_resources.values():
                 ray.kill(actor)
         raise _Halt
+
+    def _forget_old_trials(self, trials: list[Trial]) -> None:
+        """Tune would keep every trial in memory to the end. `trials` is its own list."""
+        if len(trials) > 2 * _KEPT_TRIALS:
+            old = self._controller._stopped_trials.intersection(trials[:-_KEPT_TRIALS])
+            trials[:] = [trial for trial in trials if trial not in old]
+            self._controller._stopped_trials -= old
+            self._controller._trials_to_cache -= old
 
     def _remove_files(self) -> None:
         if self._controller:

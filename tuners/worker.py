@@ -1,5 +1,6 @@
 """The actor in which trials run."""
 
+import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -28,7 +29,8 @@ class Worker(tune.Trainable):
         """A result that holds the job's runs, or the traceback of what went wrong."""
         label = f"{self.study}: {job}, {job.stage}"
         started = time.monotonic()
-        print(f"{label}: {len(job.cells)} runs started", flush=True)
+        # The dashboard opens an actor's stderr first.
+        print(f"{label}: {len(job.cells)} runs started", file=sys.stderr, flush=True)
         try:
             if not hasattr(self, "function"):
                 self.function = ray.get(self.payload[0])
@@ -42,7 +44,7 @@ class Worker(tune.Trainable):
         except (Exception, SystemExit):
             return {"failure": f"The trial of {job} failed.\n\n{traceback.format_exc()}"}
         scores = " ".join("diverged" if run.score is None else f"{run.score:.4g}" for run in runs)
-        print(f"{label}: {scores} in {time.monotonic() - started:.1f} s", flush=True)
+        print(f"{label}: {scores} in {time.monotonic() - started:.1f} s", file=sys.stderr, flush=True)
         return {"runs": runs}
 
 
