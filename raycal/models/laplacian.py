@@ -23,7 +23,7 @@ from raycal.models.knn import Knn
 from raycal.models.model import Progress
 from raycal.models.neighbours.tree import Tree
 from raycal.models.networks.examples import Examples
-from raycal.models.networks.layers import first_weights, lay_out, perceptron, stack
+from raycal.models.networks.layers import first_weights, lay_out, perceptron, stack, usual_lr
 from raycal.models.searching import MOST_TRIAL_POINTS, SAMPLE, DrawSettings, Search, usual_gap
 from raycal.models.simulator import Dynamics, Slots
 from raycal.task import Task
@@ -60,7 +60,7 @@ class LaplacianSettings(DrawSettings):
     sequence: int = Field(10, ge=1, description="The most steps between two states that attract.")
     hidden: int = Field(64, ge=1, le=4096, description="Units a layer.")
     layers: int = Field(2, ge=0, le=10, description="Hidden layers.")
-    lr: float = Field(1e-2, gt=0, description="Adam's learning rate.")
+    lr: float | None = Field(None, gt=0, description="Adam's rate; None is 0.01, or less for wide states.")
     decay: bool = Field(True, description="Lower the learning rate to zero along a cosine.")
     batch_size: int = Field(128, ge=2, le=65_536, description="Pairs in an update.")
     updates: int | None = Field(
@@ -135,7 +135,9 @@ class LaplacianKnn(Knn):
         every = np.tile(variants, (self.copies, 1))
         loss = GraphDrawing(layers, every, settings.sequence, pairs, examples.stretches, seed, place)
         updates = settings.updates or int(np.clip(self.log.transitions // 10, FEWEST_UPDATES, MOST_UPDATES))
-        schedule = Schedule(updates, settings.batch_size, settings.lr, settings.decay, None)
+        schedule = Schedule(
+            updates, settings.batch_size, settings.lr or usual_lr(layers), settings.decay, None
+        )
         first = first_weights(layers, len(every), np.random.default_rng(seed))
         splits = [split for split in examples.splits for _ in variants]
         best, self.notes["history"] = train(first, loss, splits, schedule, seed, progress, place)

@@ -28,6 +28,7 @@ MOST_SLOPES = 2_000_000  # numbers in one copy's local slopes
 MOST_FITTED = 100_000  # transitions that one copy's slopes rest on
 LEAST_LOCAL_PENALTY = 1e-3  # neighbours along one trajectory say little about the directions across it
 FEW_LEVELS = 8
+JUMP = 10  # times a column's 90th-percentile change
 PULL = 0.05  # with no actions to explain it, a run's offset from the log is drift, and shrinks by this share
 NUMBERS_AT_ONCE = 2_000_000
 
@@ -80,7 +81,11 @@ class LocalKnn(Generalising):
         self, pool: np.ndarray, anchors: np.ndarray, rotation: np.ndarray, count: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         log, features, targets = self.log, self.features(pool), self.targets(pool)
-        whole = ridge(self.inputs(pool), targets)[: features.shape[1]].astype(np.float32)
+        inputs, smooth = self.inputs(pool), _smooth(targets[:, :-1])
+        whole = ridge(inputs[smooth], targets[smooth]).astype(np.float32)
+        # A jump is the drawn neighbour's to make. Slopes that explained it would shake every other step.
+        targets[~smooth] = (inputs[~smooth] - inputs[smooth].mean(0)) @ whole + targets[smooth].mean(0)
+        whole = whole[: features.shape[1]]
         points, left = features @ rotation, targets - features @ whole
         states, following = log.states[log.rows[pool]], log.states[log.rows[pool] + 1]
         sides = find_stops(states, following)
@@ -115,6 +120,14 @@ class LocalKnn(Generalising):
         steps.stages.append(Bound(_correct, *slopes, *found, *context, slots, steps.proposals, out))
         steps.conclude()
         return steps
+
+
+def _smooth(changes: np.ndarray) -> np.ndarray:
+    """The transitions in which no column jumps, as at a change of mode; all, if jumps are the rule."""
+    sizes = np.abs(changes)
+    usual = np.quantile(sizes[:10_000], 0.9, axis=0)
+    smooth = ((sizes <= JUMP * usual) | (usual == 0)).all(1)
+    return smooth | (smooth.mean() < 0.5)
 
 
 @njit(cache=True, fastmath={"reassoc", "contract"})

@@ -12,7 +12,7 @@ from raycal.models.compiled import Bound
 from raycal.models.generalising import GENERALISING_REACH, Generalising, Prediction
 from raycal.models.model import Progress
 from raycal.models.networks.examples import Examples
-from raycal.models.networks.layers import first_weights, lay_out, stack
+from raycal.models.networks.layers import first_weights, lay_out, stack, usual_lr
 from raycal.models.networks.stepping import Network, predict, recall
 from raycal.models.ridge import ridge
 from raycal.models.searching import REACH, SearchSettings
@@ -36,7 +36,7 @@ class NetworkSettings(SearchSettings):
         description="'auto' takes ends and stepped rewards from the nearest logged arrival, not a head.",
     )
     linear: bool = Field(True, description="Let the network learn only what a linear fit leaves.")
-    lr: float = Field(1e-2, gt=0, description="Adam's learning rate.")
+    lr: float | None = Field(None, gt=0, description="Adam's rate; None is 0.01, or less for wide states.")
     decay: bool = Field(True, description="Lower the learning rate to zero along a cosine.")
     batch_size: int = Field(128, ge=1, le=65_536, description="Transitions in an update.")
     epochs: float | None = Field(
@@ -113,7 +113,9 @@ class Mlp(Generalising):
         per_epoch = np.mean([len(own) for own, _ in examples.splits]) / settings.batch_size
         usual = np.clip(USUAL_EPOCHS * per_epoch, FEWEST_UPDATES, MOST_UPDATES)
         updates = int(np.ceil(settings.epochs * per_epoch if settings.epochs else usual))
-        schedule = Schedule(updates, settings.batch_size, settings.lr, settings.decay, settings.patience)
+        schedule = Schedule(
+            updates, settings.batch_size, settings.lr or usual_lr(layers), settings.decay, settings.patience
+        )
         objective = Objective(design, network, examples, inputs, targets, seed, place)
         splits = [split for split in examples.splits for _ in range(design.members)]
         best, self.notes["history"] = train(first, objective, splits, schedule, seed, progress, place)

@@ -126,6 +126,14 @@ def test_local_knn_follows_a_curved_map_far_better_than_knn():
     assert local < 0.1 * plain
 
 
+def test_a_plants_changes_of_mode_do_not_shake_local_knn():
+    log = raycal.collect("raycal/WaterPlant-v0", 5000, "random")
+    pressure = log.columns.index("PIT300")
+    rollout = roll(raycal.fit(log, "local-knn"), [0], [0], 1000).next_states
+    ours, logged = (np.median(np.abs(np.diff(x))) for x in (rollout[:, 0, pressure], log.states[:, pressure]))
+    assert ours < 3 * logged
+
+
 def test_local_knn_rarely_breaks_the_gridworlds_rules():
     log = raycal.collect("raycal/FourRooms-v0", 8000, "random")
     invalid = {}

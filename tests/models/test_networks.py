@@ -92,6 +92,13 @@ def test_training_stops_early_when_there_is_nothing_to_learn():
     assert raycal.fit(log, "mlp", epochs=500, patience=2).notes["history"]["epoch"][-1] < 100
 
 
+def test_a_network_still_learns_on_a_wide_log():
+    history = raycal.fit(raycal.collect("raycal/WaterPlant-v0", 5000, "random"), "mlp", epochs=10).notes[
+        "history"
+    ]
+    assert history["train"][-1] < 0.95  # what the linear fit leaves has a variance of 1
+
+
 def test_an_unknown_device_is_refused():
     with pytest.raises(raycal.InputError, match="device 'abacus'"):
         raycal.fit(cart_log("discrete"), "mlp", device="abacus")

@@ -83,7 +83,7 @@ def draw_neighbour(
     found: np.ndarray,
     distances: np.ndarray,
     held: int,
-    k: int | np.int64,
+    k: int,
     temperature: float,
     random: np.ndarray,
     run: int,

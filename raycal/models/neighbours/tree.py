@@ -188,5 +188,13 @@ def draw_near(
     found, distances = nearest_groups(tree, keys, actions, held, k + SPARE)
     for run in range(len(keys)):
         drawn[run], nearest[run] = draw_neighbour(
-            tree.members, tree.offsets, found[run], distances[run], held[run], k, temperature, random, run
+            tree.members,
+            tree.offsets,
+            found[run],
+            distances[run],
+            held[run],
+            int(k),
+            temperature,
+            random,
+            run,
         )

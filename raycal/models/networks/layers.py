@@ -23,6 +23,11 @@ def stack(inputs: int, hidden: int, depth: int, outputs: int) -> list[tuple[int,
     return list(pairwise([inputs, *[hidden] * depth, outputs]))
 
 
+def usual_lr(layers: np.ndarray) -> float:
+    """Adam moves every weight alike, so with many inputs a large rate switches the first units off for good."""
+    return min(0.01, 0.25 / int(layers[0, 1]))
+
+
 def first_weights(layers: np.ndarray, networks: int, rng: np.random.Generator) -> np.ndarray:
     """float32 [networks, size], distributed as `torch.nn.Linear` starts."""
     bounds = np.repeat(layers[:, 1] ** -0.5, (layers[:, 1] + 1) * layers[:, 2])
