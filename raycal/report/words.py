@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+MOST_LISTED = 5
+
 
 def number(value: float | None, digits: int = 4) -> str:
     if value is None:

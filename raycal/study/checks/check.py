@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 Status = Literal["unsupported", "doubtful", "note", "pass"]  # worst first; a note leaves the level alone
-MOST_LISTED = 5
 
 
 class Check(NamedTuple):
