@@ -24,7 +24,7 @@ def stack(inputs: int, hidden: int, depth: int, outputs: int) -> list[tuple[int,
 
 
 def usual_lr(layers: np.ndarray) -> float:
-    """Adam moves every weight alike, so with many inputs a large rate switches the first units off for good."""
+    """Adam moves every weight alike, so with many inputs a large rate switches units off for good."""
     return min(0.01, 0.25 / int(layers[0, 1]))
 
 
