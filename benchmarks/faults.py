@@ -8,6 +8,7 @@ python benchmarks/faults.py disk     # a disk that fills up; needs root, to moun
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import time
@@ -58,18 +59,23 @@ class Launch:
         return json.loads((self.out / "result.json").read_text())
 
     def kill(self) -> None:
-        """Only the driver, as `kill -9` does. All that it started must follow."""
+        """Only the driver, as `kill -9` does. Ray follows, its two idle agents only a minute later."""
         self.process.kill()
         self.process.wait()
-        _, alive = psutil.wait_procs(self.processes(), timeout=30)
-        assert not self.processes(), [process.cmdline() for process in alive]
+        self.require_gone(30, but="Agent")
 
-    def processes(self) -> list[psutil.Process]:
-        found = []
+    def require_gone(self, seconds: float, but: str | None = None) -> None:
+        deadline = time.monotonic() + seconds
+        while left := [name for name in self.processes().values() if not (but and name.endswith(but))]:
+            assert time.monotonic() < deadline, left
+            time.sleep(0.1)
+
+    def processes(self) -> dict[psutil.Process, str]:
+        found = {}
         for process in psutil.process_iter():
             with suppress(OSError, psutil.Error):
                 if os.getsid(process.pid) == self.process.pid and process.status() != psutil.STATUS_ZOMBIE:
-                    found.append(process)
+                    found[process] = process.name()
         return found
 
 
@@ -105,7 +111,7 @@ def scores(result: dict[str, Any]) -> list[Any]:
 
 def kills(folder: Path) -> None:
     """Per search, one kill while it starts, three among its trials, and one as it writes its results."""
-    chance = random.Random(0)
+    chance, killed = random.Random(0), []
     for search, space in SEARCHES.items():
         flags, began = [*SMALL, "--search", search, *space], time.monotonic()
         unbroken = Launch(folder, f"{search}-unbroken", flags)
@@ -123,6 +129,7 @@ def kills(folder: Path) -> None:
                 time.sleep(chance.uniform(0, 0.1 if turn else start_up))
             assert study.process.poll() is None, study.output.read_text()
             study.kill()
+            killed.append(study)
             require_no_loss_or_repeat(study.out, earlier)
             earlier = trials(study.out)
             moments.append(len(earlier))
@@ -132,6 +139,9 @@ def kills(folder: Path) -> None:
         left = [path.name for path in (*study.temporary.iterdir(), *study.out.rglob("*.partial"))]
         print(f"{search}: killed after {moments} of about {total} trials; same scores: {same}; left: {left}")
         assert same
+    for study in killed:
+        study.require_gone(120)
+    print(f"{len(killed)} kills left no process behind")
 
 
 def large(folder: Path) -> None:
@@ -150,31 +160,39 @@ def large(folder: Path) -> None:
     peak = os.wait4(study.process.pid, 0)[2].ru_maxrss / 1e3
     assert len(study.finish()["candidates"]) == len(trials(study.out)) == 2000
     print(f"In the end: {time.monotonic() - began:.0f} s, a peak of {peak:.0f} MB,", end=" ")
-    print(f"{_usage(study.out)[0]:.1f} MB in the folder, {_usage(study.temporary)[1]} temporary files")
+    print(f"{_usage(study.out)[0]:.1f} MB in the folder, left: {list(study.temporary.rglob('*'))}")
 
 
 def disk(folder: Path) -> None:
-    """The disk fills before the model is saved, among the trials, and before each file of the results."""
+    """One disk holds the study's folder and Ray's files. It fills up three times, and is then cleared."""
     flags, small = [*SMALL, *SEARCHES["grid"]], folder / "small"
-    expected = Launch(folder, "unbroken", flags).finish()
-    sizes = {path.name: -(-path.stat().st_size // 4096) * 4096 for path in (folder / "unbroken").rglob("*.*")}
-    results = ("runs.csv", "best.yaml", "optuna.db", "result.json", "report.html")
-    tuned = sum(size for name, size in sizes.items() if name not in results)
+    expected, filler, earlier = Launch(folder, "unbroken", flags).finish(), small / "filler", []
     small.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16k", "tmpfs", small], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", small], check=True)
     try:
-        earlier = []
-        for size in (16384, tuned - sizes["journal.jsonl"] // 2, tuned + sizes["runs.csv"] + 32768, 2**24):
-            subprocess.run(["mount", "-o", f"remount,size={size}", small], check=True)
+        (small / "t").mkdir()
+        shutil.rmtree(folder / "t")
+        (folder / "t").symlink_to(small / "t")
+        moments: dict[str, Callable[[], Any]] = {
+            "at the start": lambda: True,
+            "among the trials": lambda: len(trials(small / "out")) >= 5,
+            "among the results": (small / "out/runs.csv").exists,
+        }
+        for moment, has_come in moments.items():
             study = Launch(folder, "small/out", flags)
+            study.wait_until(has_come)
+            with suppress(OSError):
+                filler.write_bytes(bytes(2**26))
             status, said = study.process.wait(600), study.output.read_text()
+            filler.unlink()
             require_no_loss_or_repeat(study.out, earlier)
             earlier = trials(study.out)
-            print(f"{size // 1024} kB: exit {status} after {len(earlier)} trials. {said.splitlines()[-1]}")
-            assert "Traceback" not in said, said
-        assert scores(study.finish()) == scores(expected)
+            print(f"Full {moment}: exit {status} after {len(earlier)} trials. {said.splitlines()[-1]}")
+            assert "No space left" in said and "Traceback" not in said, said
+        assert scores(Launch(folder, "small/out", flags).finish()) == scores(expected)
+        print("Cleared: the same scores as an unbroken study")
     finally:
-        subprocess.run(["umount", small], check=True)
+        subprocess.run(["umount", "--lazy", small], check=True)
 
 
 def _usage(folder: Path) -> tuple[float, int]:

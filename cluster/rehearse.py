@@ -18,7 +18,7 @@ from typing import Any
 
 import requests
 import yaml
-from machines import ADDRESSES, CHECKOUT, HOME, KEY, Machine, become_laptop
+from machines import ADDRESSES, CHECKOUT, HOME, KEY, WORK, Machine, become_laptop
 
 CPUS = {"head": 1, "worker1": 2, "worker2": 2}
 LAUNCHER, STUDY = HOME / "ssh.yaml", HOME / "study"
@@ -53,6 +53,8 @@ def train(env, params, seed, steps):
 """,
 }
 TUNE = ["python", "-m", "raycal.tune", "study.yaml", "--out"]
+ALONE = ["unshare", "--pid", "--fork", "--mount-proc"]  # or Ray sees the nodes' processes as local
+HEAD = f"{ADDRESSES['head']}:6379"
 
 
 def main() -> None:
@@ -72,6 +74,7 @@ def main() -> None:
 
     study_with_a_dying_node(nodes)
     study_as_a_job()
+    population_on_two_nodes()
 
     run("ray", "down", "--yes", LAUNCHER, cwd=CHECKOUT)
     left = [nodes["head"], nodes["worker2"]]
@@ -81,8 +84,7 @@ def main() -> None:
 def study_with_a_dying_node(nodes: dict[str, Machine]) -> None:
     hidden = all(node.run(f"test -e {STUDY}").returncode for node in nodes.values())
     check("The log and the agent are on the laptop only", hidden)
-    alone = ["unshare", "--pid", "--fork", "--mount-proc"]  # or Ray sees the nodes' processes as local
-    study = start(*alone, *TUNE, "joined", "--address", f"{ADDRESSES['head']}:6379")
+    study = start(*ALONE, *TUNE, "joined", "--address", HEAD)
 
     def busy(name: str) -> int:
         assert study.poll() is None, (HOME / "unshare.txt").read_text()
@@ -110,6 +112,17 @@ def study_as_a_job() -> None:
     check("A submitted job uses the cluster, and starts no Ray of its own", "token is in" not in said)
     run("ray", "rsync-down", LAUNCHER, "~/runs/job/", STUDY / "job", cwd=CHECKOUT)
     check("Its results come down with the local scores", scores("job") == scores("local"))
+
+
+def population_on_two_nodes() -> None:
+    pbt = ["--agent", "sarsa", "--model", "knn", "--search", "pbt", "--trials", "4", "--intervals", "2"]
+    flags = ["--log", "log.csv", *pbt, "--steps", "1200", "--runs", "1", "--address", HEAD, "--out", "pbt"]
+    status = start(*ALONE, "raycal", "tune", *flags).wait()
+    check(
+        "PBT asks for a shared place", status == 2 and "--checkpoints" in (HOME / "unshare.txt").read_text()
+    )
+    run(*ALONE, "raycal", "tune", *flags, "--checkpoints", WORK / "shared")
+    check("With one, it finds a schedule", json.loads((STUDY / "pbt/result.json").read_text())["schedule"])
 
 
 def prepare() -> None:

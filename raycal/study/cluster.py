@@ -52,7 +52,7 @@ def connect(address: str | None, cpus: int | None, dashboard: bool = True) -> It
 def _start(stack: ExitStack, cpus: int | None, dashboard: bool) -> Cluster:
     import ray
     from ray._private import ray_constants, services
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     folder = stack.enter_context(scratch_folder())
     token_file = folder / "token"
@@ -77,7 +77,8 @@ def _start(stack: ExitStack, cpus: int | None, dashboard: bool) -> Cluster:
     start_dashboard = patch.dict(os.environ, home)(services.start_api_server)
 
     stack.callback(_stop, folder)
-    with patch.object(services, "start_api_server", start_dashboard):
+    inherited = {"TMPDIR": str(folder)}  # what a killed process of Ray's leaves behind goes with the folder
+    with patch.object(services, "start_api_server", start_dashboard), patch.dict(os.environ, inherited):
         context = ray.init(
             address="local", num_cpus=cpus, include_dashboard=dashboard, _temp_dir=str(folder), **QUIET
         )

@@ -53,7 +53,7 @@ def join(stack: ExitStack, address: str, **options: Any) -> str | None:
     """Be a driver of the cluster until the stack closes. Gives its dashboard's `host:port`."""
     import ray
     from ray._private.services import find_node_ids
-    from ray._raylet import GcsClient
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
     with _refusing(address, (OSError, ValueError, RuntimeError, ray.exceptions.RayError)):
         nodes = GcsClient(address=address).get_all_node_info(timeout=SECONDS_TO_ANSWER)

@@ -49,7 +49,7 @@ def share(study: str, objects: dict[str, Any], code: Sequence[Project] = ()) -> 
     # Beside the driver: on a worker, it would keep an idle node alive, and go down with a spot instance.
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     actor = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(ModelStore)
-    handle = actor.options(name=name, scheduling_strategy=here).remote()  # type: ignore[attr-defined]
+    handle: Any = actor.options(name=name, scheduling_strategy=here).remote()
     holding = handle.hold.remote(references)
     try:
         yield name
@@ -68,7 +68,7 @@ def fetch(store: str, key: str) -> Any:
 def _open(store: str) -> dict[str, ray.ObjectRef]:
     """A worker's first use of a study."""
     _keep_to_one_thread()
-    references = ray.get(ray.get_actor(store).references.remote())
+    references: Any = ray.get(ray.get_actor(store).references.remote())
     context = ray.get_runtime_context()
     for project in ray.get(references[_CODE]):
         project.install(Path(context.get_temp_dir(), context.get_session_name(), "raycal-code"))

@@ -14,7 +14,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from ray._raylet import setproctitle
+from ray._raylet import setproctitle  # type: ignore[attr-defined]
 
 from raycal.batch import Batch, Step, World
 from raycal.study.trial import Trial

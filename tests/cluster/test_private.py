@@ -40,7 +40,7 @@ def test_a_local_study_keeps_to_loopback_and_leaves_nothing_after_ctrl_c(folder,
 
     os.killpg(study.process.pid, signal.SIGINT)  # a terminal's Ctrl-C reaches the whole group
     assert study.process.wait(60) == 130, study.output.read_text()
-    assert [process.name() for process in study.processes() if process.name() != "strace"] == []
+    assert set(study.processes().values()) <= {"strace"}
     assert "Traceback" not in study.output.read_text()
     assert list(study.temporary.iterdir()) == []
     assert not (study.home / ".ray").exists()
@@ -79,5 +79,5 @@ def test_a_killed_study_resumes_to_the_scores_of_an_unbroken_one(folder, launch,
     assert scores(study.finish()) == scores(raycal.Result.load(folder / "unbroken").data)
     require_no_loss_or_repeat(study.out, earlier)
     assert len(trials(study.out)) > len(earlier)
-    assert study.processes() == []
+    assert not study.processes()
     assert [*study.temporary.iterdir(), *study.out.rglob("*.partial")] == []
