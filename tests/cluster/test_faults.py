@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import time
+import traceback
 from textwrap import dedent
 
 import pytest
@@ -11,7 +12,7 @@ import ray
 
 import raycal
 from benchmarks.faults import require_no_loss_or_repeat, scores, trials
-from raycal.study import watch
+from raycal.study import execution, watch
 from raycal.study.store import fetch, share
 
 AGENT = """
@@ -54,9 +55,9 @@ def test_a_killed_worker_and_a_killed_store_cost_a_retry_and_no_score(folder, lo
     require_no_loss_or_repeat(broken.out, [])
 
 
-def test_an_agent_that_hangs_is_stopped_by_default_and_shown_where(folder, local_ray, monkeypatch):
+def test_an_agent_that_hangs_is_stopped_by_default(folder, local_ray, monkeypatch):
     assert watch.PATIENCE <= 600
-    monkeypatch.setattr(watch, "PATIENCE", 2)
+    monkeypatch.setattr(execution, "PATIENCE", 2)
     fault = """
         while True:
             try:
@@ -64,7 +65,7 @@ def test_an_agent_that_hangs_is_stopped_by_default_and_shown_where(folder, local
             except Exception:
                 pass
     """
-    with pytest.raises(raycal.StudyError, match=r"(?s)gain=.*time.sleep\(1000\).*took no step for 2 s"):
+    with pytest.raises(raycal.StudyError, match=r"(?s)gain=.*Traceback.*took no step for 2 s"):
         study(folder, "hangs", fault, cpus=1).run()
 
 
@@ -73,8 +74,9 @@ def test_an_agent_that_keeps_stepping_may_take_longer_than_the_patience():
         for _ in range(25):
             watch._Count.steps += 1
             time.sleep(0.1)
-    with pytest.raises(watch._Hung), watch._watching("stuck", 25, patience=1):
+    with pytest.raises(watch._Hung) as hung, watch._watching("stuck", 25, patience=1):
         time.sleep(30)
+    assert "time.sleep(30)" in "".join(traceback.format_tb(hung.tb))
 
 
 def test_a_full_disk_leaves_the_study_resumable(folder, local_ray, monkeypatch):
