@@ -89,6 +89,7 @@ def tables(rows: pd.DataFrame, planned: int) -> str:
         f"{a}, {p}": own for (a, p), own in default.groupby(["agent", "part"], sort=False)
     }
     failures = default[(default["regret"] > BAD) | (default["level"] == "failed")]
+    lowered = default["failed checks"].str.split(", ").explode()
     sections = {
         f"Logs with a default study: {len(default)} of {planned}": pd.DataFrame(
             {name: _targets(own) for name, own in parts.items()}
@@ -101,10 +102,7 @@ def tables(rows: pd.DataFrame, planned: int) -> str:
         .clip(lower=0)
         .mean()
         .to_frame("mean regret"),
-        "Checks that lowered a verdict": default["failed checks"]
-        .str.get_dummies(", ")
-        .sum()
-        .to_frame("studies"),
+        "Checks that lowered a verdict": lowered[lowered != ""].value_counts().to_frame("studies"),
         f"The default's regrets above {BAD}": failures.set_index("log")[["regret", "level", "failed checks"]],
     }
     return "\n\n".join(f"### {title}\n\n{_markdown(table)}" for title, table in sections.items())
@@ -140,7 +138,7 @@ def _methods(rows: pd.DataFrame) -> pd.DataFrame:
             "the default's": both["default"].mean(),
             f"above {BAD}": int((both[method] > BAD).sum()),
         }
-    return pd.DataFrame(table, dtype=object).T
+    return pd.DataFrame.from_dict(table, orient="index")
 
 
 def _count(flags: pd.Series) -> str:

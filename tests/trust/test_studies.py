@@ -52,19 +52,25 @@ def test_an_experts_log_is_not_trusted(data, tmp_path):
     assert result.verdict.level != "trusted" and statuses(result)["outcome"] == "doubtful"
 
 
+PERSISTENCE = """
+def train(env, params, seed, steps):
+    state, _ = env.reset(seed=seed)
+    for _ in range(steps):
+        state, _, terminated, truncated, _ = env.step(params["weight"] * state)
+        if terminated or truncated:
+            state, _ = env.reset()
+"""
+
+
 def test_a_ranking_that_turns_with_time_is_doubted_also_in_the_report(tmp_path):
-    """A sensor reads pure noise, and then swings. Not learning is best at first, and far behind later."""
-    rng, rows = np.random.default_rng(0), np.arange(3000)
-    reading = np.where(rows < 1500, rng.normal(0, 0.5, 3000), np.sign(np.sin(rows / 60)))
-    settings = {
-        "params": {"lr": [1e-7, 0.03], "hidden": 8, "batch_size": 1},
-        "steps": 500,
-        "runs": 2,
-        "gamma": 0.5,
-    }
+    """A sensor reads pure noise, and then swings slowly. Only then does its last reading help."""
+    rng, rows, out = np.random.default_rng(0), np.arange(2000), tmp_path / "out"
+    log = pd.DataFrame({"x": np.where(rows < 1000, rng.normal(0, 0.5, 2000), np.sin(rows / 20))})
+    (tmp_path / "agent.py").write_text(PERSISTENCE)
+    settings = {"agent": f"{tmp_path}/agent.py:train", "params": {"weight": [0, 1]}, "steps": 200, "runs": 1}
     result = raycal.Study(
-        log=pd.DataFrame({"x": reading}), predict="x", model="replay", **settings, out=tmp_path, quiet=True
+        log=log, predict="x", gamma=0, model="replay", **settings, out=out, quiet=True
     ).run()
     assert statuses(result)["drift"] == "doubtful" and "changes over time" in " ".join(result.verdict.reasons)
-    (tmp_path / "result.json").unlink()
-    assert result_so_far(tmp_path)["verdict"] == result.verdict
+    (out / "result.json").unlink()
+    assert result_so_far(out)["verdict"] == result.verdict

@@ -107,7 +107,12 @@ def test_rivals_that_blow_up_do_not_make_the_lead_look_like_noise():
             {"actions": ACTIONS | {"coverage": [], "freedom": {"valve": 0.5, "pump": None}}},
             *("doubtful", "actions", "one value of pump"),
         ),
-        ({"kinds": [{"kind": "a", "used": True, "passed": False, "error": 0.95}]}, "doubtful", "rollouts", "95%"),
+        (
+            {"kinds": [{"kind": "a", "used": True, "passed": False, "error": 0.95}]},
+            "doubtful",
+            "rollouts",
+            "95%",
+        ),
     ],
 )
 def test_logs_that_cannot_be_trusted(changes, level, name, words):
