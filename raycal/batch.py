@@ -27,7 +27,7 @@ class Step(NamedTuple):
 
 
 class Batch(Protocol):
-    """Independent runs in lock-step, in the log's own units. A run whose episode ends starts again at once."""
+    """Independent runs in lock-step, in the log's own units. One whose episode ends restarts at once."""
 
     @property
     def states(self) -> np.ndarray:

@@ -67,7 +67,7 @@ class Task:
 
 
 def _lowest_reward(log: Log) -> float:
-    """The lowest logged reward. An expression is also tried with the extreme actions, which an agent may take."""
+    """The lowest logged reward. An expression is also tried with the extreme actions."""
     lowest = 0.0 if log.rewards is None else float(log.rewards.min())
     reward = log.reward_function()
     if reward is None or log.actions is None:

@@ -25,7 +25,7 @@ class Scaling:
         rare_low, low, high, rare_high = percentiles
         # A valve that is nearly always shut has no spread, or only noise, between the usual percentiles.
         idle = 10 * (high - low) < rare_high - rare_low
-        low, high = np.where(idle, rare_low, low), np.where(idle, rare_high, high)
+        low[idle], high[idle] = rare_low[idle], rare_high[idle]
         for column in np.flatnonzero(high <= low):
             low[column], high[column] = values[:, column].min(), values[:, column].max()
         radius = np.where(high > low, (high - low) / 2, 1.0)

@@ -58,7 +58,7 @@ def run_on_ray(
             )
         require_a_node(execution, terminal.say)
         storage = (
-            f"{study.checkpoints}/{name}-{fingerprint(manifest.identity(setup))}"
+            f"{study.checkpoints}/{name}-{fingerprint([str(out.resolve()), manifest.identity(setup)])}"
             if study.checkpoints
             else out / "checkpoints"
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +51,8 @@ def identity(setup: Setup) -> dict[str, Any]:
     same["reconcile"] = _name(study.reconcile)
     if study.search == "pbt":  # the population and its runs decide each clone, so they cannot grow
         same |= {"trials": setup.plan.trials, "runs in a member": min(setup.plan.round_size, setup.plan.runs)}
-    if study.starts != "random":
-        same["start states"] = log_fingerprint(setup.models[0].log.select(setup.models[0].start_mask))
+    if (starts := setup.models[0].start_mask) is not None:
+        same["start states"] = log_fingerprint(setup.models[0].log.select(starts))
     if setup.online is not None:
         same["online"] = (
             log_fingerprint(setup.online.log) if isinstance(setup.online, Model) else _name(study.online)
@@ -118,7 +119,7 @@ def course_from_data(data: dict[str, Any]) -> Course:
     """A user's own rule is not stored, and reading a study never runs code: the default stands in for it."""
     rule = data["plan"]["rule"]
     plan = Plan(**data["plan"] | {"rule": rule if rule in RULES else RULES[0]})
-    return Course(**data | {"space": parse_space(data["space"]), "plan": plan})
+    return replace(Course(**data), space=parse_space(data["space"]), plan=plan)
 
 
 def _objects(study: Study) -> set[str]:

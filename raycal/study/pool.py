@@ -24,7 +24,7 @@ class Pool:
         parts = []
         for kind in np.unique(kinds):
             runs = np.flatnonzero(kinds == kind)
-            parts.append((runs, self.models[kind].batch(own[runs].tolist(), [seeds[run] for run in runs])))
+            parts.append((runs, self.models[kind].batch(own[runs].tolist(), np.take(seeds, runs).tolist())))
         return parts[0][1] if len(parts) == 1 else _Joined(parts)
 
     def env(self, copy: int = 0) -> gymnasium.Env:
