@@ -77,7 +77,7 @@ def run(out, truth=peak, stop_after=-1, **settings):
 
     defaults = {"agent": "sarsa", "model": "knn", "bootstraps": 3, "runs": 8, "steps": 1000, "quiet": True}
     settings = defaults | {"params": {"lr": [0.001, 0.01, 0.1, 1]}} | settings
-    with patch("raycal.study.run._run_on_ray", made_up):
+    with patch("raycal.study.execution.run_on_ray", made_up):
         try:
             raycal.Study(out=out, **settings).run()
         except Stopped:

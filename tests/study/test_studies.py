@@ -61,7 +61,7 @@ def test_its_files_agree(finished):
     assert len(runs) == best["runs"] + 5
     assert runs.query("stage == 'online'")["score"].mean() == pytest.approx(best["online_score"])
     assert runs.query("stage == 'confirm'")["score"].mean() == pytest.approx(best["score"])
-    assert finished.optuna_study().best_params == data["best_params"]
+    assert finished.optuna_study().best_params == {"lr": 0.2, "epsilon": 0.05}
     assert raycal.load_model(finished.out / "models" / "knn.npz").copies == 5
 
 

@@ -97,5 +97,5 @@ def test_the_exit_names_the_side_that_the_log_lacks():
     pushes[:, :10] = 0  # so no logged path goes to the right of its start
     paths = [np.append(0, np.cumsum(2 * own - 1 + rng.normal(0, 0.05, 30))) for own in pushes]
     log = assemble(paths, pushes.ravel(), -np.ones(pushes.size))
-    found = usual_exit(raycal.fit(log, "knn", copies=5), 0)
+    found = usual_exit(raycal.fit(log, "knn", copies=5, reach=2), 0)
     assert (found["column"], found["side"]) == ("x0", "above")
