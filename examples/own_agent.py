@@ -17,7 +17,7 @@ def train(env: gymnasium.Env, params: dict[str, Any], seed: int, steps: int) -> 
         total += reward
         if terminated or truncated:
             if total >= record:
-                best, record = weights, total
+                best, record = weights / (np.linalg.norm(weights) or 1), total
             record += (1 - params["memory"]) * (total - record)  # a lucky record fades
             weights = best + params["noise"] * rng.normal(size=best.shape)
             (state, _), total = env.reset(), 0.0
