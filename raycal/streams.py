@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from zlib import crc32
 
 import numpy as np
-from numba import njit
+
+from raycal.kernels import kernel
 
 
 class Streams:
@@ -24,7 +25,7 @@ class Streams:
         return _normal(self.state, count)
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def draw(state: np.ndarray, run: int) -> float:
     """The run's next number in [0, 1)."""
     state[run] += np.uint64(0x9E3779B97F4A7C15)
@@ -34,7 +35,7 @@ def draw(state: np.ndarray, run: int) -> float:
     return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
-@njit(cache=True)
+@kernel
 def draw_normal(state: np.ndarray, run: int) -> float:
     """The run's next standard normal number, by Marsaglia's polar method."""
     while True:
@@ -44,7 +45,7 @@ def draw_normal(state: np.ndarray, run: int) -> float:
             return x * np.sqrt(-2.0 * np.log(radius) / radius)
 
 
-@njit(cache=True)
+@kernel
 def _uniform(state: np.ndarray, count: int) -> np.ndarray:
     numbers = np.empty((len(state), count))
     for run in range(len(state)):
@@ -53,7 +54,7 @@ def _uniform(state: np.ndarray, count: int) -> np.ndarray:
     return numbers
 
 
-@njit(cache=True)
+@kernel
 def _normal(state: np.ndarray, count: int) -> np.ndarray:
     numbers = np.empty((len(state), count), np.float32)
     for run in range(len(state)):

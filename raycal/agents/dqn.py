@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numba import njit
 
 from raycal.agents.learner import Params
 from raycal.agents.network import Pass
 from raycal.agents.neural import NeuralLearner
+from raycal.kernels import kernel
 from raycal.streams import draw
 from raycal.task import Task
 
@@ -50,7 +50,7 @@ class Dqn(NeuralLearner):
             self._target.flat.copy_(self._adam.weights.flat)
 
 
-@njit(cache=True)
+@kernel
 def _epsilon_greedy(values: np.ndarray, epsilon: np.ndarray, streams: np.ndarray) -> np.ndarray:
     actions = np.empty(len(values), np.int64)
     for run in range(len(values)):

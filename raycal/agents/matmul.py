@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 
 from raycal.agents import simd
 from raycal.agents.simd import LANES, NARROW_ROWS, PLAIN, RELU, WIDE, WIDE_ROWS
+from raycal.kernels import kernel
 
 HAS_KERNEL = simd.SUPPORTED
 FEW_COLUMNS = 4  # up to here, dot products beat a tile whose vectors are mostly empty
@@ -63,17 +63,17 @@ def _describe(product: Product) -> list[list[int]]:
     return [*operands, [*a.shape[1:], out.shape[2], finish]]
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _at(matrix: Matrix, row: int, column: int) -> int:
     return matrix[0] + row * matrix[1] + column * matrix[2]
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _matrix(plan: np.ndarray, i: int, operand: int, run: int) -> Matrix:
     return plan[i, operand, 0] + run * plan[i, operand, 1], plan[i, operand, 2], plan[i, operand, 3]
 
 
-@njit(cache=True)
+@kernel
 def _multiply(plan: np.ndarray, runs: int, panel: np.ndarray) -> None:
     packed = (np.int64(panel.ctypes.data), panel.strides[0], 4)
     for run in range(runs):  # outermost, so that a product finds the one before it in the cache
@@ -92,13 +92,13 @@ def _multiply(plan: np.ndarray, runs: int, panel: np.ndarray) -> None:
                 width = WIDE if columns - j >= WIDE else min(LANES, columns - j)
                 right = (_at(b, 0, j), b[1], b[2])
                 if b[2] != 4:  # a tile reads contiguous rows
-                    _copy(right, packed, depth, width)  # type: ignore[arg-type]
-                    right = packed  # type: ignore[assignment]
+                    _copy(right, packed, depth, width)
+                    right = packed
                 _tiles(a, right, (_at(out, 0, j), out[1], 4), rows, depth, width, finish)
                 j += width
 
 
-@njit(cache=True)
+@kernel
 def _copy(source: Matrix, target: Matrix, rows: int, columns: int) -> None:
     """In whole squares, as far as they go, where the source is a transposed matrix."""
     squared = rows - rows % LANES if source[1] == 4 and columns >= LANES else 0
@@ -110,7 +110,7 @@ def _copy(source: Matrix, target: Matrix, rows: int, columns: int) -> None:
             simd.move((_at(source, row, j), _at(target, row, j)))
 
 
-@njit(cache=True)
+@kernel
 def _tiles(a: Matrix, b: Matrix, out: Matrix, rows: int, depth: int, width: int, finish: int) -> None:
     for row in range(0, rows, WIDE_ROWS if width == WIDE else NARROW_ROWS):
         job = (

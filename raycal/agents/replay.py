@@ -1,9 +1,9 @@
 """Each run's replay buffer, laid out so that a sample is a network's input as it stands."""
 
 import numpy as np
-from numba import njit
 
 from raycal.agents.network import Mirror
+from raycal.kernels import kernel
 from raycal.logs.scaling import Scaling
 from raycal.streams import Streams, draw
 
@@ -51,7 +51,7 @@ class Replay:
         self._sample.push()
 
 
-@njit(cache=True)
+@kernel
 def scale_inputs(inputs: np.ndarray, states: np.ndarray, centre: np.ndarray, radius: np.ndarray) -> None:
     """Writes a 1 and then the scaled state at the start of each row of `inputs`."""
     for row in range(len(states)):
@@ -60,7 +60,7 @@ def scale_inputs(inputs: np.ndarray, states: np.ndarray, centre: np.ndarray, rad
             inputs[row, 1 + column] = (states[row, column] - centre[column]) / radius[column]
 
 
-@njit(cache=True)
+@kernel
 def _encode(
     rows: np.ndarray,
     centre: np.ndarray,
@@ -82,7 +82,7 @@ def _encode(
         rows[row, -2], rows[row, -1] = rewards[row], not terminated[row]
 
 
-@njit(cache=True)
+@kernel
 def _gather(rows: np.ndarray, size: int, streams: np.ndarray, sample: np.ndarray) -> None:
     picks = np.empty(sample.shape[1], np.uint64)
     for run in range(len(rows)):

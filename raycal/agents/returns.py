@@ -1,11 +1,11 @@
 """The arithmetic of one run's score: episode returns for control, realised returns for prediction."""
 
 import numpy as np
-from numba import njit
 
 from raycal.agents.scoring import CURVE_POINTS, Metric, horizon
 from raycal.agents.trace import ABANDONED, GOES_ON, TERMINATED, Trace
 from raycal.errors import InputError
+from raycal.kernels import kernel
 from raycal.task import Task
 
 
@@ -30,7 +30,7 @@ def score_run(trace: Trace, run: int, task: Task, metric: Metric, first: int) ->
     return _means(*_carried_returns(rewards, ends, task, metric, first), first)
 
 
-@njit(cache=True)
+@kernel
 def realised_returns(rewards: np.ndarray, ends: np.ndarray, gamma: float, needed: int) -> np.ndarray:
     """Each step's discounted return (Coblin Eq. 6.2); NaN where a cut leaves it under `needed` readings."""
     returns = np.empty(len(rewards))

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numba import njit
 
 from raycal.agents.learner import Arrays, Params
 from raycal.agents.trace import ABANDONED, GOES_ON, TERMINATED, TRUNCATED, Trace
 from raycal.batch import Batch
 from raycal.errors import InputError
 from raycal.files import replacing
+from raycal.kernels import kernel
 from raycal.task import Task
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ def _each(params: Params | Sequence[Params], runs: int) -> Sequence[Params]:
     return [params] * runs if isinstance(params, Mapping) else params
 
 
-@njit(cache=True)
+@kernel
 def _record(
     t: int,
     rewards: np.ndarray,
@@ -153,7 +153,7 @@ def _record(
             all_ends[run, t] = TRUNCATED if truncated[run] else GOES_ON
 
 
-@njit(cache=True)
+@kernel
 def _watch(
     values: np.ndarray,
     rewards: np.ndarray,

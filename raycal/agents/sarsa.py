@@ -5,11 +5,11 @@ from itertools import product
 
 import numpy as np
 from gymnasium import spaces
-from numba import njit
 
 from raycal.agents.learner import Arrays, Learner, Params
 from raycal.agents.tiles import activate, tile_coding
 from raycal.batch import Step
+from raycal.kernels import kernel
 from raycal.logs.log import Log
 from raycal.streams import draw
 from raycal.task import Task
@@ -95,7 +95,7 @@ class Sarsa(Learner):
             array[:] = state[name]
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _evaluate(weights: np.ndarray, tiles: np.ndarray, initial_value: float, values: np.ndarray) -> None:
     for choice in range(len(values)):
         total = initial_value
@@ -104,7 +104,7 @@ def _evaluate(weights: np.ndarray, tiles: np.ndarray, initial_value: float, valu
         values[choice] = total
 
 
-@njit(cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _policy(values: np.ndarray, epsilon: float, temperature: float, chances: np.ndarray) -> None:
     """A softmax, or equal chances for the best at temperature 0, mixed with epsilon of a uniform choice."""
     best, total = values.max(), 0.0
@@ -115,7 +115,7 @@ def _policy(values: np.ndarray, epsilon: float, temperature: float, chances: np.
         chances[choice] = (1 - epsilon) * chances[choice] / total + epsilon / len(values)
 
 
-@njit(cache=True)
+@kernel
 def _act(
     states: np.ndarray,
     coding: np.ndarray,
@@ -139,7 +139,7 @@ def _act(
     return choices
 
 
-@njit(cache=True)
+@kernel
 def _learn(
     states: np.ndarray,
     choices: np.ndarray,

@@ -1,8 +1,8 @@
 """Hashed tile coding. It needs no bounds, so states beyond the logged range get tiles of their own."""
 
 import numpy as np
-from numba import njit
 
+from raycal.kernels import kernel
 from raycal.logs.scaling import Scaling
 
 COLUMNS_PER_TILING = 6  # a grid over many more would never meet the same tile twice
@@ -22,7 +22,7 @@ def tile_coding(scaling: Scaling, tilings: int, tiles: float, choices: int) -> t
     return np.stack([columns, gain, offset], 2), size
 
 
-@njit(cache=True)
+@kernel
 def activate(state: np.ndarray, coding: np.ndarray, size: int, choices: int, tiles: np.ndarray) -> None:
     """Writes, for each tiling, where the weights of the state's tile begin: one for each choice."""
     share = size // len(coding)

@@ -10,9 +10,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from raycal.batch import Step
+from raycal.kernels import kernel
 from raycal.models.compiled import Bound, frozen
 from raycal.models.motion import PLAIN, Motion, advance
 from raycal.models.neighbours.tree import Tree, draw_near, principal_axes
@@ -153,7 +153,7 @@ class Prediction(Search):
             self.stages.append(Bound(_arrive, *arrivals, *rules, model.outcomes, slots, out))
 
 
-@njit(cache=True)
+@kernel
 def _move(
     motion: Motion,
     proposals: np.ndarray,
@@ -176,7 +176,7 @@ def _move(
             out.outside[run] |= overshoots[run, i] > outcomes.margins[side, i]
 
 
-@njit(cache=True)
+@kernel
 def _arrive(
     arrivals: Tree,
     limits: np.ndarray,

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from raycal.batch import Step
+from raycal.kernels import kernel
 from raycal.models.compiled import Bound, frozen
 from raycal.models.model import Progress
 from raycal.models.neighbours.groups import draw_neighbour
@@ -85,7 +85,7 @@ class _Lookup(Dynamics):
         self.look_up()
 
 
-@njit(cache=True)
+@kernel
 def _look_up(
     slots: Slots,
     rows: np.ndarray,
@@ -106,7 +106,7 @@ def _look_up(
         rows[run] = _follow(run, drawn, nearest, slots.copies[run], logged, out)
 
 
-@njit(cache=True)
+@kernel
 def _follow_all(
     drawn: np.ndarray, nearest: np.ndarray, copies: np.ndarray, logged: Logged, out: Step
 ) -> None:
@@ -114,7 +114,7 @@ def _follow_all(
         _follow(run, drawn[run], nearest[run], copies[run], logged, out)
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _follow(run: int, drawn: int, nearest: float, copy: int, logged: Logged, out: Step) -> int:
     """Make the drawn transition the run's step, and give the row that it leads to."""
     row = logged.rows[drawn] + 1

@@ -12,10 +12,10 @@ from itertools import product
 from typing import Annotated, Any
 
 import numpy as np
-from numba import njit
 from pydantic import BeforeValidator, Field
 
 from raycal.batch import Step
+from raycal.kernels import kernel
 from raycal.logs.log import Log
 from raycal.models.compiled import Bound, frozen
 from raycal.models.kinds import learn, unfitted
@@ -233,7 +233,7 @@ def learn_representation(log: Log, seed: int = 0, **settings: Any) -> Callable[[
     return model.embed
 
 
-@njit(cache=True)
+@kernel
 def _represent(
     weights: np.ndarray,
     layers: np.ndarray,

@@ -9,10 +9,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from pydantic import Field
 
 from raycal.batch import Step
+from raycal.kernels import kernel
 from raycal.models.compiled import Bound, frozen
 from raycal.models.generalising import GENERALISING_REACH, Generalising, Prediction
 from raycal.models.model import Progress
@@ -90,9 +90,8 @@ class LocalKnn(Generalising):
         states, following = log.states[log.rows[pool]], log.states[log.rows[pool] + 1]
         sides = find_stops(states, following)
         tree = Tree.build(features, self.choices(pool), self.choice_count, 0 * pool, rotation)
-        found = tree.nearest(self.features(anchors), self.choices(anchors), np.full(len(anchors), -1), count)[
-            0
-        ]
+        none = np.full(len(anchors), -1)
+        found, _ = tree.nearest(self.features(anchors), self.choices(anchors), none, count)
 
         local = np.zeros((len(anchors), points.shape[1], left.shape[1]), np.float32)
         stops = np.zeros((len(anchors), 2, following.shape[1]), np.float32)
@@ -130,7 +129,7 @@ def _smooth(changes: np.ndarray) -> np.ndarray:
     return smooth | (smooth.mean() < 0.5)
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def _correct(
     anchors: Tree,
     slopes: Slopes,
@@ -151,7 +150,7 @@ def _correct(
     states, rows, rewards, terminal, dead_ends = logged
     runs, columns = slots.states.shape
     under = slots.copies * choice_count + slots.choices
-    nearby = nearest_groups(anchors, features, under, np.full(runs, -1), np.int64(1))[0]
+    nearby = nearest_groups(anchors, features, under, np.full(runs, -1), np.int64(1), np.int64(0))[0]
     along, back = np.empty(slopes.local.shape[1], np.float32), np.empty(columns)
     for run in range(runs):
         i, anchor, copy = drawn[run], nearby[run, 0], slots.copies[run]

@@ -10,8 +10,8 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from raycal.kernels import kernel
 from raycal.logs.log import Log
 from raycal.models.compiled import frozen
 
@@ -76,7 +76,7 @@ def _circles(states: np.ndarray) -> np.ndarray:
     return partners
 
 
-@njit(cache=True)
+@kernel
 def measure(motion: Motion, before: np.ndarray, after: np.ndarray, change: np.ndarray) -> None:
     for i in range(len(before)):
         j, period = motion.partners[i], motion.periods[i]
@@ -88,7 +88,7 @@ def measure(motion: Motion, before: np.ndarray, after: np.ndarray, change: np.nd
         change[i] = 0.0 if j == SECOND else step
 
 
-@njit(cache=True)
+@kernel
 def _measure_all(motion: Motion, states: np.ndarray, rows: np.ndarray) -> np.ndarray:
     changes = np.empty((len(rows), states.shape[1]), np.float32)
     for i, row in enumerate(rows):
@@ -96,7 +96,7 @@ def _measure_all(motion: Motion, states: np.ndarray, rows: np.ndarray) -> np.nda
     return changes
 
 
-@njit(cache=True)
+@kernel
 def advance(motion: Motion, before: np.ndarray, change: np.ndarray, after: np.ndarray) -> None:
     """Apply a change, no larger than any that was logged, and stay within the logged range."""
     for i in range(len(before)):

@@ -10,8 +10,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from raycal.kernels import kernel
 from raycal.models.compiled import frozen
 from raycal.models.model import Model
 
@@ -36,7 +36,7 @@ class Trail(NamedTuple):
             self.heads[runs, NEXT] = -1
 
 
-@njit(cache=True)
+@kernel
 def onward(trail: Trail, run: int, copy: int, drawn: int) -> int:
     """The transition that the run takes, given the one that it drew."""
     taken, head, memory = trail.taken[run], trail.heads[run], trail.taken.shape[1]
@@ -49,7 +49,7 @@ def onward(trail: Trail, run: int, copy: int, drawn: int) -> int:
     return drawn
 
 
-@njit(cache=True)
+@kernel
 def move_on(trail: Trail, copies: np.ndarray, drawn: np.ndarray) -> None:
     for run in range(len(drawn)):
         drawn[run] = onward(trail, run, copies[run], drawn[run])

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 from pydantic import Field
 from scipy.linalg import block_diag
 
 from raycal.batch import Step
+from raycal.kernels import kernel
 from raycal.logs.scaling import Scaling
 from raycal.models.compiled import Bound, frozen
 from raycal.models.model import Model, ModelSettings
@@ -170,7 +170,7 @@ class Search(Dynamics):
             stage()
 
 
-@njit(cache=True)
+@kernel
 def _scale(states: np.ndarray, controls: np.ndarray, scaling: np.ndarray, features: np.ndarray) -> None:
     columns = states.shape[1]
     for run in range(len(states)):

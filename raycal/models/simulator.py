@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from raycal.batch import Step
+from raycal.kernels import kernel
 from raycal.models.compiled import Bound
 from raycal.streams import Streams, draw
 
@@ -134,7 +134,7 @@ class Simulator:
         self._cursors += ~ends
 
 
-@njit(cache=True)
+@kernel
 def _settle(
     states: np.ndarray,
     out: Step,

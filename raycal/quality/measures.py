@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from scipy.stats import binned_statistic_2d
 
 from raycal.errors import InputError
 from raycal.logs.log import Log
@@ -79,5 +78,7 @@ def distance_map(
 
     Returns the distances [bins, bins], NaN where no state lies, and the edges of the first and second axis.
     """
+    from scipy.stats import binned_statistic_2d  # slow to import, and no study needs it
+
     distances = np.linalg.norm(space(states) - space(origin[None]), axis=1)
     return binned_statistic_2d(states[:, axes[0]], states[:, axes[1]], distances, bins=bins)[:3]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import gymnasium
 import numpy as np
-from numba import njit
 
 from raycal.batch import Batch, Step
+from raycal.kernels import kernel
 from raycal.models.model import Model
 
 
@@ -48,7 +48,7 @@ class _Joined:
         return self._step
 
 
-@njit(cache=True)
+@kernel
 def _scatter(runs: np.ndarray, part: tuple[np.ndarray, ...], whole: tuple[np.ndarray, ...]) -> None:
     """Six fancy-indexed copies would take as long as a Sarsa step."""
     for i, run in enumerate(runs):

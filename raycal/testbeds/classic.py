@@ -3,21 +3,21 @@
 from dataclasses import replace
 from math import cos, inf, pi, sin
 
-from numba import njit
 from numpy import ndarray as Array
 
+from raycal.kernels import kernel
 from raycal.testbeds.compiled import Dynamics, clamp, disturb, observe_all
 
 UNIT = (-1.0, 1.0)
 FALLEN = 12 * pi / 180
 
 
-@njit(cache=True)
+@kernel
 def _wrap(angle: float) -> float:
     return (angle + pi) % (2 * pi) - pi
 
 
-@njit(cache=True)
+@kernel
 def _acrobot_accelerations(a: float, b: float, da: float, db: float, torque: float) -> tuple[float, float]:
     """Solves the equations of motion of two unit links with unit mass and inertia."""
     inertia, coupling, outer = 3.5 + cos(b), 1.25 + 0.5 * cos(b), 1.25
@@ -30,7 +30,7 @@ def _acrobot_accelerations(a: float, b: float, da: float, db: float, torque: flo
     ) / determinant
 
 
-@njit(cache=True)
+@kernel
 def _acrobot(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, high: Array
 ) -> None:
@@ -48,7 +48,7 @@ def _acrobot(
         rewards[run] = 0.0 if high[run] else -1.0
 
 
-@njit(cache=True)
+@kernel
 def _endless_acrobot(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:
@@ -56,14 +56,14 @@ def _endless_acrobot(
     terminated[:] = False
 
 
-@njit(cache=True)
+@kernel
 def _observe_acrobot(hidden: Array, observations: Array) -> None:
     for run in range(len(hidden)):
         a, b, da, db = hidden[run]
         observations[run] = cos(a), sin(a), cos(b), sin(b), da, db
 
 
-@njit(cache=True)
+@kernel
 def _cartpole(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:
@@ -78,7 +78,7 @@ def _cartpole(
         rewards[run] = 1.0
 
 
-@njit(cache=True)
+@kernel
 def _drive(hidden: Array, push: float, goal: float, noise: Array, streams: Array, run: int) -> bool:
     """Move the run's car, and say whether it has reached the goal."""
     hidden[run, 1] = clamp(hidden[run, 1] + push - 0.0025 * cos(3 * hidden[run, 0]), -0.07, 0.07)
@@ -89,7 +89,7 @@ def _drive(hidden: Array, push: float, goal: float, noise: Array, streams: Array
     return x >= goal and hidden[run, 1] >= 0
 
 
-@njit(cache=True)
+@kernel
 def _car(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:
@@ -98,7 +98,7 @@ def _car(
         rewards[run] = -1.0
 
 
-@njit(cache=True)
+@kernel
 def _continuous_car(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:
@@ -109,7 +109,7 @@ def _continuous_car(
         rewards[run] = 100.0 * terminated[run] - 0.1 * controls[run, 0] ** 2
 
 
-@njit(cache=True)
+@kernel
 def _pendulum(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:
@@ -122,7 +122,7 @@ def _pendulum(
         hidden[run, 1] = clamp(hidden[run, 1], -8.0, 8.0)
 
 
-@njit(cache=True)
+@kernel
 def _observe_pendulum(hidden: Array, observations: Array) -> None:
     for run in range(len(hidden)):
         observations[run] = cos(hidden[run, 0]), sin(hidden[run, 0]), hidden[run, 1]

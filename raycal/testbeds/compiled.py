@@ -10,9 +10,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from numba import njit
 
 from raycal.batch import Step
+from raycal.kernels import kernel
 from raycal.logs.log import Log
 from raycal.streams import Streams, draw, draw_normal
 
@@ -102,7 +102,7 @@ class CompiledEnv(gymnasium.Env):
         return step.next_states[0].copy(), float(step.rewards[0]), bool(step.terminated[0]), False, {}
 
 
-@njit(cache=True)
+@kernel
 def _tick(clock: np.ndarray, limit: int, terminated: np.ndarray, truncated: np.ndarray) -> bool:
     ended = False
     for run in range(len(clock)):
@@ -113,7 +113,7 @@ def _tick(clock: np.ndarray, limit: int, terminated: np.ndarray, truncated: np.n
     return ended
 
 
-@njit(cache=True)
+@kernel
 def _draw_starts(hidden: np.ndarray, ranges: np.ndarray, streams: np.ndarray, ended: np.ndarray) -> None:
     for run in range(len(hidden)):
         if ended[run]:
@@ -121,20 +121,20 @@ def _draw_starts(hidden: np.ndarray, ranges: np.ndarray, streams: np.ndarray, en
                 hidden[run, i] = ranges[i, 0] + (ranges[i, 1] - ranges[i, 0]) * draw(streams, run)
 
 
-@njit(cache=True)
+@kernel
 def disturb(hidden: np.ndarray, noise: np.ndarray, streams: np.ndarray, run: int) -> None:
     """Add Gaussian noise to the run's variables."""
     for i in range(len(noise)):
         hidden[run, i] += noise[i] * draw_normal(streams, run)
 
 
-@njit(cache=True)
+@kernel
 def observe_all(hidden: np.ndarray, observations: np.ndarray) -> None:
     for run in range(len(hidden)):
         for i in range(hidden.shape[1]):
             observations[run, i] = hidden[run, i]
 
 
-@njit(cache=True)
+@kernel
 def clamp(value: float, low: float, high: float) -> float:
     return min(max(value, low), high)

@@ -1,9 +1,9 @@
 """The continuous four-room gridworld (Coblin 5.2.1), and the transitions that cannot happen in it."""
 
 import numpy as np
-from numba import njit
 from numpy import ndarray as Array
 
+from raycal.kernels import kernel
 from raycal.testbeds.compiled import Dynamics, clamp, observe_all
 
 SIZE = 11.0
@@ -20,7 +20,7 @@ WALLS = (
 SLACK = 1e-4  # the agent stops this far from a wall, so that rounding to float32 never puts it inside
 
 
-@njit(cache=True)
+@kernel
 def _between(start: float, move: float, low: float, high: float) -> tuple[float, float]:
     """The shares of a move between which it lies inside (low, high)."""
     if move == 0:
@@ -29,7 +29,7 @@ def _between(start: float, move: float, low: float, high: float) -> tuple[float,
     return min(first, second), max(first, second)
 
 
-@njit(cache=True)
+@kernel
 def free_share(x: float, y: float, dx: float, dy: float, margin: float) -> float:
     """How much of a move, from 0 to 1, is made before it enters a wall grown by `margin`."""
     share = 1.0
@@ -42,7 +42,7 @@ def free_share(x: float, y: float, dx: float, dy: float, margin: float) -> float
     return share
 
 
-@njit(cache=True)
+@kernel
 def _walk(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:
@@ -56,7 +56,7 @@ def _walk(
         rewards[run] = 0.0 if terminated[run] else -1.0
 
 
-@njit(cache=True)
+@kernel
 def _blocked(states: Array, moves: Array) -> Array:
     blocked = np.empty(len(states), np.bool_)
     for i in range(len(states)):

@@ -9,9 +9,9 @@ from math import cos, exp, inf, pi, sqrt
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numba import njit
 from numpy import ndarray as Array
 
+from raycal.kernels import kernel
 from raycal.logs.log import Log
 from raycal.streams import Streams, draw, draw_normal
 from raycal.testbeds.compiled import Dynamics, clamp
@@ -31,7 +31,7 @@ MODE_LENGTHS = (25 * MINUTE, 1.5 * MINUTE, 1 * MINUTE, 45 * MINUTE)
 SENSORS, SIGNAL_COUNT = len(TAGS), len(SIGNALS)
 
 
-@njit(cache=True)
+@kernel
 def _river(x: Array) -> tuple[float, float, float]:
     """Turbidity in NTU, temperature in °C, and inflow in L/min."""
     season, hour = 2 * pi * x[TIME] / YEAR, 2 * pi * x[TIME] / DAY
@@ -41,12 +41,12 @@ def _river(x: Array) -> tuple[float, float, float]:
     return turbidity, temperature, 50 - 6 * cos(hour - 0.8) + 3 * x[DEMAND]
 
 
-@njit(cache=True)
+@kernel
 def _best_dose(turbidity: float, temperature: float) -> float:
     return (5 + 3.5 * sqrt(turbidity)) * (1.2 - 0.02 * temperature)
 
 
-@njit(cache=True)
+@kernel
 def _settle(x: Array, dose: float, seconds: float, streams: Array, run: int) -> None:
     """Advance the weather and the settling tank."""
     x[TIME] += seconds
@@ -64,7 +64,7 @@ def _settle(x: Array, dose: float, seconds: float, streams: Array, run: int) -> 
     x[SETTLED] += (turbidity * (1 - removed) - x[SETTLED]) * (1 - exp(-seconds * inflow / (50 * 30 * MINUTE)))
 
 
-@njit(cache=True)
+@kernel
 def _filter(x: Array) -> None:
     """Advance the membrane. A backwash lifts the cake; only a chemical cleaning removes the scale."""
     mode = int(x[MODE])
@@ -80,7 +80,7 @@ def _filter(x: Array) -> None:
         x[ELAPSED] = 0.0
 
 
-@njit(cache=True)
+@kernel
 def _signals(x: Array) -> tuple[float, ...]:
     """The true quantities, in the order of `SIGNALS`."""
     turbidity, temperature, inflow = _river(x)
@@ -113,7 +113,7 @@ def _signals(x: Array) -> tuple[float, ...]:
     )
 
 
-@njit(cache=True)
+@kernel
 def _operate(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:
@@ -132,7 +132,7 @@ def _operate(
             x[at + 2] = 2.45 * (draw(streams, run) - draw(streams, run))
 
 
-@njit(cache=True)
+@kernel
 def _read_sensors(hidden: Array, observations: Array) -> None:
     for run in range(len(hidden)):
         x = hidden[run]
@@ -144,7 +144,7 @@ def _read_sensors(hidden: Array, observations: Array) -> None:
             observations[run, i] = np.rint(value / RESOLUTION[i]) * RESOLUTION[i] + 0.0  # never -0
 
 
-@njit(cache=True)
+@kernel
 def _record(hidden: Array, streams: Array, readings: Array) -> None:
     unused = np.empty(0)
     for row in range(len(readings)):
@@ -152,7 +152,7 @@ def _record(hidden: Array, streams: Array, readings: Array) -> None:
         _operate(hidden, unused, unused, streams, unused, unused)
 
 
-@njit(cache=True)
+@kernel
 def _dose(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:
@@ -162,7 +162,7 @@ def _dose(
         rewards[run] = -hidden[run, SETTLED] - DOSE_COST * dose
 
 
-@njit(cache=True)
+@kernel
 def _read_dosing(hidden: Array, observations: Array) -> None:
     for run in range(len(hidden)):
         turbidity, temperature, inflow = _river(hidden[run])

@@ -2,16 +2,16 @@
 
 from math import hypot
 
-from numba import njit
 from numpy import ndarray as Array
 
+from raycal.kernels import kernel
 from raycal.testbeds.compiled import Dynamics, clamp, disturb, observe_all
 
 PUDDLES = ((0.10, 0.45, 0.75, 0.75), (0.45, 0.45, 0.40, 0.80))  # centre lines: left, right, bottom, top
 RADIUS = 0.1
 
 
-@njit(cache=True)
+@kernel
 def _wade(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:

@@ -9,8 +9,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from raycal.kernels import kernel
 from raycal.streams import draw
 
 # Squared distances this close count as equal, since scaling rounds the steps of a quantised sensor.
@@ -52,7 +52,7 @@ def by_action(
     return group, first, np.searchsorted(codes, np.arange(choices + 1) * span)
 
 
-@njit(cache=True)
+@kernel
 def _hashes(keys: np.ndarray, seed: np.uint64) -> np.ndarray:
     hashes = np.empty(len(keys), np.uint64)
     for row in range(len(keys)):
@@ -65,7 +65,7 @@ def _hashes(keys: np.ndarray, seed: np.uint64) -> np.ndarray:
     return hashes
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def size(offsets: np.ndarray, group: int, held: int) -> int:
     """The group's members outside fold `held`; a number that no fold has leaves none out."""
     if group < 0:
@@ -76,7 +76,12 @@ def size(offsets: np.ndarray, group: int, held: int) -> int:
     return whole
 
 
-@njit(cache=True)
+@kernel(inline="always")
+def tie_margin(distance: float) -> float:
+    return distance * TIE_RATIO + TIE_FLOOR
+
+
+@kernel
 def draw_neighbour(
     members: np.ndarray,
     offsets: np.ndarray,
@@ -119,7 +124,7 @@ def draw_neighbour(
                 chosen = distances[i]
 
     # Any transition as far away as the chosen one could have stood in its place.
-    margin, tied, group, place = chosen * TIE_RATIO + TIE_FLOOR, 0, -1, 0
+    margin, tied, group, place = tie_margin(chosen), 0, -1, 0
     for i in range(len(found)):
         if distances[i] > chosen + margin:
             break

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from raycal.kernels import kernel
 from raycal.models.neighbours.groups import TIE_FLOOR, TIE_RATIO
 
 MOST_EXACT_PAIRS = 10**9
@@ -85,7 +85,7 @@ def _chunks(length: int) -> Iterator[slice]:
     return (slice(start, start + CHUNK) for start in range(0, length, CHUNK))
 
 
-@njit(cache=True, fastmath={"reassoc"})
+@kernel(fastmath={"reassoc"})
 def _sort_exactly(keys: np.ndarray, points: np.ndarray, queries: np.ndarray, found: np.ndarray) -> np.ndarray:
     """Sort `found` in place, and give its distances: faiss's own are too rough to tell ties."""
     distances = np.full(found.shape, np.inf, np.float32)

@@ -10,10 +10,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from raycal.kernels import kernel
 from raycal.models.compiled import frozen
-from raycal.models.neighbours.groups import Groups, by_action, distinct, draw_neighbour, size
+from raycal.models.neighbours.groups import Groups, by_action, distinct, draw_neighbour, size, tie_margin
 
 LEAF = 16
 MOST_VISITS = 4096  # a search is exact unless it needs more points than this, as very wide states may
@@ -62,7 +62,7 @@ class Tree(NamedTuple):
 
         Gives the groups and their squared distances, both [keys, count], nearest first.
         """
-        return nearest_groups(self, *_query(keys, actions, held), count)
+        return nearest_groups(self, *_query(keys, actions, held), count, 0)
 
     def draw(
         self, keys: np.ndarray, actions: np.ndarray, held: np.ndarray, k: int = 1, seed: int = 0
@@ -87,7 +87,7 @@ def _query(
     return np.array(keys, np.float32, order="C"), np.array(actions, np.int64), np.array(held, np.int64)
 
 
-@njit(cache=True)
+@kernel
 def _rotate(key: np.ndarray, rotation: np.ndarray, out: np.ndarray) -> None:
     out[:] = 0
     for i in range(len(key)):
@@ -95,7 +95,7 @@ def _rotate(key: np.ndarray, rotation: np.ndarray, out: np.ndarray) -> None:
             out[j] += key[i] * rotation[i, j]
 
 
-@njit(cache=True)
+@kernel
 def _rotate_all(keys: np.ndarray, rotation: np.ndarray) -> np.ndarray:
     """By the same sums as a query, so that a logged key lies at distance zero from itself."""
     points = np.empty((len(keys), rotation.shape[1]), np.float32)
@@ -121,7 +121,7 @@ def _grow(points: np.ndarray, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return order, boxes
 
 
-@njit(cache=True, fastmath={"reassoc", "nsz", "contract"}, inline="always")
+@kernel(fastmath={"reassoc", "nsz", "contract"}, inline="always")
 def _gap(boxes: np.ndarray, node: int, query: np.ndarray) -> np.float32:
     total = np.float32(0)
     for i in range(len(query)):
@@ -130,24 +130,30 @@ def _gap(boxes: np.ndarray, node: int, query: np.ndarray) -> np.float32:
     return total
 
 
-@njit(cache=True, fastmath={"reassoc", "nsz", "contract"})
+@kernel(fastmath={"reassoc", "nsz", "contract"})
 def nearest_groups(
-    tree: Tree, keys: np.ndarray, actions: np.ndarray, held: np.ndarray, count: int | np.int64
+    tree: Tree,
+    keys: np.ndarray,
+    actions: np.ndarray,
+    held: np.ndarray,
+    count: int | np.int64,
+    spare: int | np.int64,
 ) -> tuple[np.ndarray, np.ndarray]:
+    """The `count` nearest groups. Of the `spare` ones after them, only those that tie are sure to be next."""
     _, offsets, rotation, points, boxes, roots = tree
-    found = np.full((len(keys), count), -1, np.int32)
-    distances = np.full((len(keys), count), np.inf, np.float32)
+    found = np.full((len(keys), count + spare), -1, np.int32)
+    distances = np.full((len(keys), count + spare), np.inf, np.float32)
     query = np.empty(points.shape[1], np.float32)
     stack, gaps = np.empty((64, 3), np.int64), np.empty(64, np.float32)
     for run in range(len(keys)):
         _rotate(keys[run], rotation, query)
         action, best = actions[run], distances[run]
-        base, depth, visits = roots[action, 1], 1, 0
+        base, depth, visits, horizon = roots[action, 1], 1, 0, np.inf
         stack[0, 0], stack[0, 1], stack[0, 2], gaps[0] = 0, roots[action, 0], roots[action + 1, 0], 0
         while depth and visits < MOST_VISITS:
             depth -= 1
             node, low, high = stack[depth, 0], stack[depth, 1], stack[depth, 2]
-            if gaps[depth] >= best[-1]:
+            if gaps[depth] >= horizon:
                 continue
             if high - low > LEAF:
                 middle = (low + high) // 2
@@ -161,18 +167,19 @@ def nearest_groups(
                 distance = np.float32(0)
                 for i in range(len(query)):
                     distance += (points[group, i] - query[i]) ** 2
-                if distance < best[-1] and size(offsets, group, held[run]):
-                    place = count - 1
+                if distance < horizon and size(offsets, group, held[run]):
+                    place = len(best) - 1
                     while place and best[place - 1] > distance:
                         best[place], found[run, place] = best[place - 1], found[run, place - 1]
                         place -= 1
                     best[place], found[run, place] = distance, group
-            if best[-1] < np.inf:
+                    horizon = min(best[-1], best[count - 1] + 2 * tie_margin(best[count - 1]))
+            if horizon < np.inf:
                 visits += high - low
     return found, distances
 
 
-@njit(cache=True)
+@kernel
 def draw_near(
     tree: Tree,
     keys: np.ndarray,
@@ -185,7 +192,7 @@ def draw_near(
     nearest: np.ndarray,
 ) -> None:
     """Fill `drawn` and `nearest` with what `draw_neighbour` gives for each run."""
-    found, distances = nearest_groups(tree, keys, actions, held, k + SPARE)
+    found, distances = nearest_groups(tree, keys, actions, held, k, np.int64(SPARE))
     for run in range(len(keys)):
         drawn[run], nearest[run] = draw_neighbour(
             tree.members,

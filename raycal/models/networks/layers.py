@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 
+from raycal.kernels import kernel
 from raycal.streams import draw, draw_normal
 
 
@@ -34,7 +34,7 @@ def first_weights(layers: np.ndarray, networks: int, rng: np.random.Generator) -
     return (rng.uniform(-1, 1, (networks, len(bounds))) * bounds).astype(np.float32)
 
 
-@njit(cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def dense(weights: np.ndarray, layer: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     start, width = np.uint64(layer[0]), np.uint64(layer[2])  # unsigned, so that the loops are vectorised
     outputs = np.empty(layer[2], np.float32)
@@ -47,7 +47,7 @@ def dense(weights: np.ndarray, layer: np.ndarray, inputs: np.ndarray) -> np.ndar
     return outputs
 
 
-@njit(cache=True)
+@kernel
 def perceptron(
     weights: np.ndarray,
     variances: np.ndarray,
@@ -72,7 +72,7 @@ def perceptron(
     return values
 
 
-@njit(cache=True)
+@kernel
 def remember(weights: np.ndarray, layers: np.ndarray, inputs: np.ndarray, memory: np.ndarray) -> None:
     """Advance the GRU's `memory` [depth, units]. Each depth has a layer for its input and one for itself."""
     units = memory.shape[1]

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from raycal.batch import Step
+from raycal.kernels import kernel
 from raycal.models.networks.layers import perceptron, remember
 from raycal.models.simulator import Slots
 from raycal.streams import draw, draw_normal
@@ -25,14 +25,14 @@ class Network(NamedTuple):
     units: np.ndarray  # float32 [copies, columns + 1]; 0 where nothing is left to predict
 
 
-@njit(cache=True)
+@kernel
 def recall(network: Network, copy: int, inputs: np.ndarray, memory: np.ndarray) -> None:
     """Feed each of `inputs` to a run's memory."""
     for row in inputs:
         remember(network.weights[copy, 0], network.layers, row, memory)
 
 
-@njit(cache=True)
+@kernel
 def predict(
     network: Network,
     dropout: float,
