@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raycal.errors import InputError
+from raycal.logs.options import SECONDS
 
 MARKS = {"point": ".", "comma": ","}
 TRUE = ["true", "yes", "on", "wahr", "vrai", "ja"]
@@ -37,6 +38,7 @@ _UNSIGNED = {
 # Spreadsheets also write a negative number as (12.5) or 12.5-.
 NUMBER = {mark: rf"^([{_MINUS}+]?{n}( ?%)?|\({n}\)|{n}-)$" for mark, n in _UNSIGNED.items()}
 _NUMBER = {mark: re.compile(pattern, re.ASCII) for mark, pattern in NUMBER.items()}
+_WITH_UNIT = r"^(?P<number>[-+]?[\d.,]*\d)(?P<unit>(?: ?°| \pL)[\pL/²³]{0,7})$"
 _WRAPPER = r"^(np\.)?(array|tensor)\(|np\.[a-z]+\d*\(|,?\s*dtype=[\w.]+|[\[\](){}]"
 
 
@@ -66,7 +68,7 @@ def to_numbers(values: pa.Array, name: str, mark: str | None) -> np.ndarray:
         return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
     coded = pc.dictionary_encode(values.fill_null(""))
-    cells = _tidy(coded.dictionary)
+    cells = _without_unit(_tidy(coded.dictionary))
     fits = {mark: pc.match_substring_regex(cells, pattern) for mark, pattern in NUMBER.items()}
     lead = fits["."].true_count - fits[","].true_count
     mark = ("." if lead > 0 else ",") if lead else mark
@@ -89,6 +91,18 @@ def to_numbers(values: pa.Array, name: str, mark: str | None) -> np.ndarray:
     for number, spellings in enumerate((FALSE, TRUE)):
         numbers[pc.is_in(words, pa.array(spellings)).to_numpy(zero_copy_only=False)] = number
     return numbers[coded.indices.to_numpy()]
+
+
+def _without_unit(cells: pa.Array) -> pa.Array:
+    """Cells such as `20.5 °C` as their numbers, where most are like that and all have the same unit."""
+    if not pc.match_substring_regex(cells[:20], _WITH_UNIT).true_count:
+        return cells
+    numbers, units = pc.extract_regex(cells, _WITH_UNIT).flatten()
+    if 2 * units.null_count > len(cells) or pc.count_distinct(units).as_py() > 1:
+        return cells
+    unit = units.drop_null()[0].as_py().strip()
+    # A timer would lose its unit, and be taken for seconds.
+    return cells if unit != "m" and unit.lower() in SECONDS else pc.coalesce(numbers, cells)
 
 
 def _tidy(text: pa.Array) -> pa.Array:

@@ -14,6 +14,7 @@ from raycal.logs import cells, dates
 from raycal.logs.dates import DAY, Stamps
 from raycal.logs.names import plain, with_role
 from raycal.logs.options import SECONDS
+from raycal.logs.quality import is_quality_name
 from raycal.logs.table import Table
 
 _EXCEL_1970 = 25569
@@ -121,11 +122,19 @@ def find_clock(table: Table, order: str | None) -> Clock | None:
 def _stack_pairs(table: Table) -> None:
     """Some historians export each sensor beside a time column of its own."""
     names = list(table.columns)
-    if len(names) < 4 or len(names) % 2 or "time" in table.options.role:
+    if "time" in table.options.role:
         return
-    times = [table.columns[name] for name in names[::2]]
-    if all(map(dates.looks_dated, times)) and not all(map(times[0].equals, times)):
-        table.stack(list(zip(names[::2], names[1::2], strict=True)))
+    for size in (2, 3):
+        if (
+            len(names) < 2 * size
+            or len(names) % size
+            or (size == 3 and not all(map(is_quality_name, names[2::3])))
+        ):
+            continue
+        times = [table.columns[name] for name in names[::size]]
+        if all(map(dates.looks_dated, times)) and not all(map(times[0].equals, times)):
+            table.stack([names[begin : begin + size] for begin in range(0, len(names), size)])
+            return
 
 
 def _from_calendar(table: Table) -> Clock | None:

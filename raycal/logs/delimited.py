@@ -13,32 +13,38 @@ import pyarrow.csv
 
 from raycal.errors import InputError
 from raycal.logs import cells
-from raycal.logs.layout import Layout, find_layout, split_lines
-from raycal.logs.names import is_exact
+from raycal.logs.layout import Layout, find_layout, is_value, split_lines
+from raycal.logs.names import is_exact, without_unit
 from raycal.logs.options import LogOptions
 from raycal.logs.sources import File
-from raycal.logs.table import COMMENT, Piece, check_size
+from raycal.logs.table import COMMENT, Piece, check_size, is_many
 
 BLOCK = 1 << 24  # characters
 HEAD_LINES = 1000
-ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]  # the first that fits is meant
+ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]
+SAMPLE = 1 << 14  # bytes
 FOOTER_LINES = 20
 _TOTALS = r"(?i:(grand )?totals?|sum|summe|average|avg|mean|min(imum)?|max(imum)?):?$"
 _GARBAGE = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 
 
 def open_text(file: File, options: LogOptions) -> IO[str]:
-    with file.open() as stream:
-        head = stream.read(4096) + stream.readline(BLOCK)
-    # Whole lines and an even length, so that the sample does not end within a character.
-    sample = head[: len(head) // 2 * 2] if head.endswith(b"\n") else head
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, threshold=100)
-    fitting = [name for match in matches for name in match.could_be_from_charset]
-    encoding = options.encoding or min(fitting, key=ENCODINGS.index, default="utf_8")
+    encoding = options.encoding or _encoding(file)
     try:
         return io.TextIOWrapper(file.open(), encoding, errors="replace")
     except LookupError:
         raise InputError(f"Unknown encoding {encoding!r}. Give a name such as cp1251 or shift_jis.") from None
+
+
+def _encoding(file: File) -> str:
+    # A log can be gigabytes, and only a stretch that is not ASCII tells encodings apart.
+    with file.open() as stream:
+        stretches = iter(lambda: stream.read(SAMPLE) + stream.readline(BLOCK), b"")
+        sample = next((stretch for stretch in stretches if not stretch.isascii()), b"")
+    # Whole lines and an even length, so that the sample does not end within a character.
+    sample = sample[: len(sample) // 2 * 2] if sample.endswith(b"\n") else sample
+    best = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, threshold=100).best()
+    return best.encoding if best else "utf_8"
 
 
 def read_delimited(file: File, options: LogOptions) -> Iterator[Piece]:
@@ -55,7 +61,7 @@ def read_text(stream: IO[str], file: str, options: LogOptions, size: int = 0) ->
         raise InputError(f"{file} is not text. Give it the suffix of its format, or name its --encoding.")
     layout = find_layout(head, file)
     check_size(size * len(head) / sum(len(line) + 1 for line in head) * len(layout.names))
-    parser = _Parser(layout, options)
+    parser = _Parser(layout, options, file)
     line, block = layout.preamble + 1, block.split("\n", layout.preamble)[-1]
     while block:
         count = block.count("\n") + (not block.endswith("\n"))
@@ -74,8 +80,16 @@ def _next_block(stream: IO[str]) -> str:
 
 
 class _Parser:
-    def __init__(self, layout: Layout, options: LogOptions) -> None:
-        self.layout = layout
+    def __init__(self, layout: Layout, options: LogOptions, file: str) -> None:
+        self.layout, self.file = layout, file
+        self.headings = [_words(row) for row in layout.headings]
+        self.ragged = False  # whether the file leaves out the empty cells at the end of a row
+        dropped = {name.casefold() for name in options.drop}
+        self.wanted = [
+            position
+            for position, name in enumerate(layout.names)
+            if dropped.isdisjoint([name.casefold(), without_unit(name).casefold()])
+        ]
         self.mark = cells.MARKS.get(options.decimal or "") or layout.mark
         self.width = len(layout.sample[0]) if layout.sample else len(layout.names)
         # Where rows begin with a word anyway, `Total` is one more such word.
@@ -134,9 +148,16 @@ class _Parser:
         lone: set[int] = set()
         # Joined files leave byte-order marks, and old ones end in Ctrl-Z.
         block = block.replace("\ufeff", "").strip("\x1a")
-        for offset, row in split_lines(block.split("\n"), layout.separator):
-            if not any(row) or row in layout.headings:
+        found = [
+            (offset, row) for offset, row in split_lines(block.split("\n"), layout.separator) if any(row)
+        ]
+        self.ragged = self.ragged or self._is_ragged([row for _, row in found])
+        unfinished = block.count("\n")  # the line that a logger may still be writing
+        for offset, row in found:
+            if row in layout.headings or (not is_value(row[0]) and self._is_heading(row, line + offset)):
                 continue
+            if self.ragged and self._is_short(row) and offset != unfinished:
+                row.extend([""] * (max(width, self.width) - len(row)))
             if (
                 next(filter(None, row)).startswith(("# ", "//"))
                 or (row[0][:1] == "#" and len(row) < width)
@@ -165,7 +186,44 @@ class _Parser:
                     self.words |= set(
                         filter(_is_fault, text.filter(np.isnan(numbers)).unique()[:20].to_pylist())
                     )
-        return Piece(columns, np.array(lines), skipped, self.mark)
+        note = "Many rows have fewer cells than the header. Their last cells count as empty."
+        return Piece(columns, np.array(lines), skipped, self.mark, note if self.ragged else None)
+
+    def _is_heading(self, row: list[str], line: int) -> bool:
+        """Whether a row repeats the header or the units, as in joined files."""
+        headings, names = self.headings, _words(row)
+        if names in headings:
+            return True
+        if headings and len(names) > 1 and names[0] == headings[0][0] != "" and not any(map(is_value, row)):
+            raise InputError(
+                f"{self.file} has a header with other columns on line {line}. Split the file there, "
+                "and give both parts: files are joined by column name."
+            )
+        return False
+
+    def _is_short(self, row: list[str]) -> bool:
+        is_remark = row[0].startswith(("#", "//")) or (len(row) == 1 and not is_value(row[0]))
+        return len(row) < len(self.layout.names) and not is_remark
+
+    def _is_ragged(self, rows: list[list[str]]) -> bool:
+        """Whether short rows are a habit of the file. A few are lines that were cut off."""
+        # Between blanks, an empty cell leaves no trace wherever it is.
+        if self.layout.separator == " " or not is_many(sum(map(self._is_short, rows)), len(rows)):
+            return False
+        reached = max(len(row) for row in rows if any(map(is_value, row)) or row is rows[0])
+        if self.wanted and reached <= self.wanted[-1]:
+            name = self.layout.names[self.wanted[-1]]
+            raise InputError(
+                f"In {self.file}, the header has {len(self.layout.names)} names, and no row has more than "
+                f"{reached} cells. If the column {name!r} is empty, give --drop {name!r}. "
+                "If a name holds the separator, put it in quotes."
+            )
+        return True
+
+
+def _words(row: list[str]) -> list[str]:
+    """A row without its case and its trailing empty cells."""
+    return "\n".join(row).casefold().rstrip("\n").split("\n")
 
 
 def _is_fault(word: str) -> bool:

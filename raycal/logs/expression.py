@@ -14,7 +14,7 @@ from raycal.logs.names import find, without_unit
 Term = Callable[[np.ndarray, np.ndarray], Any]
 LONGEST = 4000
 _QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
-_WORD = r"(?<![\w.])(?!(?:and|or|not|if|else)\b)[^\W\d]\w*\b(?!\s*\()"
+_WORD = r"(?<![\w.])(?!(?:and|or|not|if|else)\b)[^\W\d]\w*(?:\.[^\W\d]\w*)*\b(?!\s*\()"
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,

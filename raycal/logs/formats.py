@@ -4,6 +4,7 @@ import csv
 import io
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ import pyarrow.parquet
 from raycal.errors import InputError
 from raycal.logs.arrays import read_hdf5, read_npz
 from raycal.logs.delimited import read_delimited, read_text
-from raycal.logs.names import distinct
+from raycal.logs.layout import NoTableError
+from raycal.logs.names import distinct, is_usual
 from raycal.logs.options import LogOptions
 from raycal.logs.records import read_json, to_array
 from raycal.logs.sources import File, list_files
@@ -54,7 +56,7 @@ def _columns(table: pa.Table) -> dict[str, pa.Array]:
 
 
 def read_workbook(file: File, options: LogOptions) -> Iterator[Piece]:
-    """The largest sheet, and the others that have the same columns."""
+    """The largest sheet, and the others that have its columns, or other sensors over time."""
     from python_calamine import CalamineWorkbook
 
     sheets: dict[str, list[Piece]] = {}
@@ -74,10 +76,19 @@ def read_workbook(file: File, options: LogOptions) -> Iterator[Piece]:
         raise refusal
     largest = max(sheets.values(), key=lambda pieces: sum(sum(map(len, p.columns.values())) for p in pieces))
     for name, pieces in sheets.items():
-        if pieces[0].columns.keys() == largest[0].columns.keys():
-            yield from pieces
+        shared = pieces[0].columns.keys() & largest[0].columns.keys()
+        timed = any(is_usual("time", column) or is_usual("date", column) for column in shared)
+        # A much shorter sheet is a summary.
+        if pieces[0].columns.keys() == largest[0].columns.keys() or (
+            timed and 2 * _rows(pieces) >= _rows(largest)
+        ):
+            yield from (replace(piece, sheet=name if len(sheets) > 1 else None) for piece in pieces)
         else:
             yield Piece({}, note=f"The sheet {name!r} has other columns than the largest, and was not read.")
+
+
+def _rows(pieces: list[Piece]) -> int:
+    return sum(len(piece.lines) for piece in pieces if piece.lines is not None)
 
 
 def _cells(row: list[Any]) -> list[Any]:
@@ -101,7 +112,7 @@ def read_table(source: Any, options: LogOptions) -> Table:
     files = list_files(source if isinstance(source, list | tuple) and source else [source], FORMATS)
     if len(files) > 1:
         check_size(sum(map(_stated_size, files)))
-    table = Table(((str(file), _read_file(file, options)) for file in files), options)
+    table = Table(((str(file), _read_file(file, options, len(files) == 1)) for file in files), options)
     for name, values in table.columns.items():
         first = values[0].as_py() if values.type in (pa.string(), pa.binary(), pa.large_string()) else None
         if name in ("obs", "item") and (isinstance(first, bytes) or str(first).startswith(_PACKED_PICKLE)):
@@ -123,11 +134,15 @@ def _stated_size(file: File) -> int:
     return int(metadata.num_rows * metadata.num_columns)
 
 
-def _read_file(file: File, options: LogOptions) -> Iterator[Piece]:
+def _read_file(file: File, options: LogOptions, alone: bool) -> Iterator[Piece]:
     if file.suffix in PICKLES:
         raise InputError(f"{file} is a pickle, and loading one can run code. Save the log as Parquet or npz.")
     try:
         yield from FORMATS.get(file.suffix, read_delimited)(file, options)
+    except NoTableError:
+        if alone:
+            raise
+        yield Piece({}, note=f"{file} holds no table of numbers, and was not read.")
     except (InputError, MemoryError):
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.

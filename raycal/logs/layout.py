@@ -23,6 +23,10 @@ _UNIT = re.compile(
 _DATE = re.compile(r"\d{1,4}[-./]\d\d?[-./]\d{1,4}")
 
 
+class NoTableError(InputError):
+    """Text without rows of values, such as a list of tags, or the header of a day without readings."""
+
+
 @dataclass(frozen=True)
 class Layout:
     separator: str
@@ -68,12 +72,14 @@ def find_layout(lines: list[str], file: str) -> Layout:
             return layout
         layouts += [layout] if layout else []
     if not layouts:
-        raise InputError(f"Found no table of numbers in {file}. It needs a header row, then rows of values.")
+        raise NoTableError(
+            f"Found no table of numbers in {file}. It needs a header row, then rows of values."
+        )
     return layouts[0]
 
 
 @lru_cache(maxsize=4096)
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
     return cells.is_number(cell) or bool(_VALUE.match(cell)) or cell.lower() in ("true", "false")
 
 
@@ -84,12 +90,12 @@ def _filled(row: list[str]) -> int:
 
 def _try(lines: list[str], separator: str) -> Layout | None:
     rows = list(islice(((line, row) for line, row in split_lines(lines, separator) if any(row)), 300))
-    tail = [row for _, row in rows[-SAMPLE_ROWS:] if any(map(_is_value, row))]
+    tail = [row for _, row in rows[-SAMPLE_ROWS:] if any(map(is_value, row))]
     if not tail:
         return None
     width = Counter(len(row) for row in reversed(tail)).most_common(1)[0][0]
     tail = [row for row in tail if len(row) == width]
-    valued = [i for i in range(width) if 2 * sum(_is_value(row[i]) for row in tail) >= len(tail)]
+    valued = [i for i in range(width) if 2 * sum(is_value(row[i]) for row in tail) >= len(tail)]
     if not valued or (width == 1) != (separator == "\x1f"):
         return None
     needed = Counter(map(_filled, tail)).most_common(1)[0][0]
@@ -97,18 +103,16 @@ def _try(lines: list[str], separator: str) -> Layout | None:
     joined = separator == " " and width > 1 and bool(_DATE.fullmatch(tail[0][0])) and ":" in tail[0][1]
 
     def is_data(row: list[str]) -> bool:
-        if len(row) <= valued[-1] or not _is_value(row[valued[0]] or "0"):
+        if len(row) <= valued[-1] or not is_value(row[valued[0]] or "0"):
             return False
         counted = [cell for cell in row if cell] == [str(i) for i in range(len(row) - (not row[0]))]
-        return 2 * sum(_is_value(row[i]) for i in valued) > len(valued) and not (
-            counted and row is rows[0][1]
-        )
+        return 2 * sum(is_value(row[i]) for i in valued) > len(valued) and not (counted and row is rows[0][1])
 
     data = [position for position, (_, row) in enumerate(rows) if is_data(row)]
     if not data:
         return None
     wide = [p for p, (_, row) in enumerate(rows) if len(row) >= needed - joined and not is_data(row)]
-    wide = [p for p in wide if p < data[-1] and not _is_value(rows[p][1][0]) and _names_in(rows[p][1])] or [
+    wide = [p for p in wide if p < data[-1] and not is_value(rows[p][1][0]) and _names_in(rows[p][1])] or [
         p for p in wide if p == 0
     ]
     # Text within the data is no header, but a title may look like data.
@@ -137,11 +141,11 @@ def _try(lines: list[str], separator: str) -> Layout | None:
 
 
 def _has_values(row: list[str], valued: list[int]) -> bool:
-    return len(row) > valued[0] and _is_value(row[valued[0]])
+    return len(row) > valued[0] and is_value(row[valued[0]])
 
 
 def _names_in(row: list[str]) -> int:
-    return len({cell for cell in row if cell and not _is_value(cell)})
+    return len({cell for cell in row if cell and not is_value(cell)})
 
 
 def _header(rows: list[tuple[int, list[str]]], candidates: list[int], first: int, width: int) -> int:

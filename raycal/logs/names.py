@@ -10,11 +10,13 @@ _UNIT = "|".join(SECONDS)
 _STATE = r"(states?|obs|observations?)"
 _USUAL = {
     "time": r"((date|local|utc|unix|epoch|elapsed|sample|event|log|sim|wall)_?)?"
-    rf"(time(_?stamp)?|stamp|ts|t|zeit(stempel)?|uhrzeit|temps|heure|hora|tijd|elapsed|unix|seconds|secs?)"
+    rf"(time(_?stamp)?|(t_?)?stamp|ts|t|zeit(stempel)?|uhrzeit|temps|heure|hora|tijd|elapsed|unix|seconds|secs?)"
     rf"(_(utc|local|unix|(in_)?({_UNIT})))?",
     "date": r"date|datum|fecha",
-    "tag": r"(tag|sensor|signal|variable|point|channel|metric|parameter|item|field)(_?(name|id|path))?|name",
-    "value": r"(tag_?)?val(ue)?|reading|wert|messwert",
+    "tag": r"(tag|sensor|signal|variable|point|channel|metric|parameter|item|field)(_?(name|id|path))?"
+    r"|(var_?)?name|path|messstelle|messpunkt|datenpunkt",
+    "value": r"((tag|var|int|float|real|double|numeric|ip_trend)_?)?val(ue)?|reading|wert|messwert",
+    "unit": r"(eng(ineering)?_?)?units?|uom|einheit",
     "state": rf"((current|cur)_)?({_STATE}(_.+|\d+)?|[so](_?\d+|_t)?)",
     "action": r"(actions?|act)(_?\d+)?|a(_?\d+|_t)?",
     "reward": r"(next_)?rewards?|rews?|r(_t)?",
@@ -58,19 +60,30 @@ def predecessor(name: str) -> str | None:
     return stem if marks else None
 
 
-def find(name: str, columns: Collection[str]) -> str:
-    """The one column that a user means. Case, spacing and the unit matter only to tell columns apart."""
+def find(name: str, columns: Collection[str], whole: bool = False) -> str:
+    """The one column that a user means. Case, spacing and the unit matter only to tell columns apart.
+
+    So do a tag's path and attribute, as in `Line2/TT101.PV`, unless the `whole` name must match.
+    """
     for form in (str, lambda text: "".join(text.casefold().split())):
         for stem in (str, without_unit):
             found = [column for column in columns if form(stem(column)) == form(name.strip())]
-            if len(found) > 1:
-                raise InputError(f"{name!r} could be {found[0]!r} or {found[1]!r}. Give the name in full.")
             if found:
-                return found[0]
-    raise unknown("column", name, columns)
+                return _only(name, found)
+    tag = re.compile(rf"(^|[\\/.:\]]){re.escape(name.strip())}(\.\w+)?$", re.IGNORECASE)
+    if not whole and name.strip() and (found := [c for c in columns if tag.search(without_unit(c))]):
+        return _only(name, found)
+    error = unknown("column", name, columns)
+    raise InputError(f"{error} For several columns, give the option once for each.") if "," in name else error
 
 
-def find_all(names: Iterable[str], columns: Collection[str]) -> list[str]:
+def _only(name: str, found: list[str]) -> str:
+    if len(found) > 1:
+        raise InputError(f"{name!r} could be {found[0]!r} or {found[1]!r}. Give the name in full.")
+    return found[0]
+
+
+def find_all(names: Iterable[str], columns: Collection[str], whole: bool = False) -> list[str]:
     """The columns for names, patterns with `*`, and vectors that were spread over columns."""
     found: list[str] = []
     for name in names:
@@ -78,14 +91,14 @@ def find_all(names: Iterable[str], columns: Collection[str]) -> list[str]:
             ".*".join(map(re.escape, re.split(r"\*+", name))) if "*" in name else rf"{re.escape(name)}_\d+"
         )
         matches = [column for column in columns if re.fullmatch(pattern, column, re.IGNORECASE)]
-        found += matches if matches and name not in columns else [find(name, columns)]
+        found += matches if matches and name not in columns else [find(name, columns, whole)]
     return list(dict.fromkeys(found))
 
 
 def with_role(role: str, columns: Collection[str], options: LogOptions) -> list[str]:
     """The columns that the user gave this role, or else those with a usual name for it."""
     if role in options.role:
-        return find_all(options.role[role], columns)
+        return find_all(options.role[role], columns, whole=True)
     usual = [name for name in columns if is_usual(role, name)]
     if not usual:
         return []

@@ -14,6 +14,7 @@ ROLES = (
     "date",
     "tag",
     "value",
+    "quality",
     "state",
     "next_state",
     "episode",
@@ -91,6 +92,9 @@ class LogOptions(Settings):
     keep: Names = Field(default=[], description="Observe only these columns; * matches any text.")
     drop: Names = Field(default=[], description="Leave out these columns; * matches any text.")
     missing: Names = Field(default=[], description="A value that marks a missing reading, such as -9999.")
+    bad_quality: Names = Field(
+        default=[], description="A code in a quality column that marks a bad reading; * matches any text."
+    )
     fill: Literal["hold", "zero"] = Field(
         default="hold", description="Fill a missing reading with the last one, or with zero."
     )

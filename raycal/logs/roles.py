@@ -61,7 +61,7 @@ class Roles:
         """Of the possible observations, those that an earlier log had, or else that the options allow."""
         if "columns" in fitted:
             try:
-                return [find(name, names) for name in fitted["columns"]]
+                return [find(name, names, whole=True) for name in fitted["columns"]]
             except InputError as error:
                 raise InputError(f"{table.name} lacks a column of the training log. {error}") from None
         options, known = table.options, list(dict.fromkeys([*names, *table.columns, *self.needed]))

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raycal.errors import InputError
 from raycal.logs import cells
-from raycal.logs.actions import read_coded
+from raycal.logs.actions import FEW_VALUES, read_coded
 from raycal.logs.clock import Clock
-from raycal.logs.names import distinct, plain, with_role
+from raycal.logs.long_form import find_long_form
+from raycal.logs.names import distinct, with_role
+from raycal.logs.quality import Qualities, quality_names
 from raycal.logs.table import Table
 from raycal.logs.timeline import Series, lay_out
 
 CLASHING_SHARE = 0.05
+CLASHING_SHARE_OF_LONG = 0.25  # a tag that is stored on change may change twice within a second
 
 
 class Sensors:
@@ -24,44 +28,30 @@ class Sensors:
         runs = None
         for name in with_role("episode", table.columns, table.options)[:1]:
             runs, self.roles[name] = cells.to_labels(table.columns[name])[0][rows], "episode"
-        self._long = self._long_form() if clock else None
-        tags, labels = cells.to_labels(table.columns[self._long[0]]) if self._long else (None, [])
+        self._long = long = find_long_form(table, clock, list(self.roles)) if clock else None
+        tags = long.tags if long else None
         self.timeline = line = lay_out(table, clock, rows, runs, None if tags is None else tags[rows], period)
         self._in_place = np.array_equal(line.rows, np.arange(len(next(iter(table.columns.values())))))
         self._repeats = np.flatnonzero(np.diff(line.times) == 0) if tags is None else np.empty(0, int)
-        self._clashes = np.zeros(len(self._repeats), bool)
-        self.names = [name for name in table.columns if name not in self.roles]
-        if self._long and tags is not None:
-            self.roles |= dict(zip(self._long, ("tag", "value"), strict=True))
-            table.dropped |= {
-                name: "neither time, tag nor value" for name in self.names if name not in self.roles
-            }
-            self.names = distinct(labels)
+        # The rows that give a column another reading for the same time, and those where it differs.
+        self._doubles, self._clashes = np.zeros((2, len(line.rows)), bool)
+        others = [name for name in table.columns if name not in self.roles]
+        if long:
+            self.roles |= {long.tag_column: "tag"} if long.tag_column else {}
+            self.roles |= dict.fromkeys(long.values, "value")
+            judges = quality_names(table, [name for name in others if name not in self.roles])
+            self.qualities = Qualities(table, dict.fromkeys(judges, long.values))
+        else:
+            self.qualities = Qualities.of_wide_form(table, others)
+        self.roles |= dict.fromkeys(self.qualities.judged, "quality")
+        self.names = [name for name in others if name not in self.roles]
+        if long and tags is not None:
+            table.dropped |= dict.fromkeys(self.names, "neither time, tag nor value")
+            self.names = distinct(long.labels)
             order = np.argsort(tags[line.rows], kind="stable")
-            edges = np.searchsorted(tags[line.rows][order], np.arange(len(labels) + 1))
+            edges = np.searchsorted(tags[line.rows][order], np.arange(len(long.labels) + 1))
             self._positions = {name: order[edges[i] : edges[i + 1]] for i, name in enumerate(self.names)}
             self.names = [name for name in self.names if len(self._positions[name])]
-
-    def _long_form(self) -> tuple[str, str] | None:
-        """The tag and value columns, if the table has a row per reading."""
-        columns, options = self.table.columns, self.table.options
-        tags, values = (with_role(role, columns, options) for role in ("tag", "value"))
-        rest = [name for name in columns if name not in self.roles and name not in tags + values]
-        if "tag" not in options.role and len(tags + values + rest) == 2:
-            # Whatever their names: a few words that take turns, beside numbers.
-            names = [name for name in columns if name not in self.roles]
-            words = [name for name in names if np.isnan(self.table.numbers(name)).all()]
-            if len(words) == 1 and cells.is_text(columns[words[0]]) and not self._has_a_row_per_time():
-                tags, values = words, [name for name in names if name not in words]
-        if tags and values:
-            return tags[0], values[0]
-        if "tag" in options.role or "value" in options.role:
-            raise InputError("A log in long form needs both --role tag=COLUMN and --role value=COLUMN.")
-        return None
-
-    def _has_a_row_per_time(self) -> bool:
-        times = [self.table.columns[name].to_pylist() for name, role in self.roles.items() if role == "time"]
-        return len(set(zip(*times, strict=True))) > 0.75 * len(times[0])
 
     def take(
         self, name: str, labels: dict[str, list[str]] | None = None, is_mode: bool = False
@@ -69,8 +59,9 @@ class Sensors:
         """A column's readings, or None for text. With `labels`, words are numbered. Take it only once."""
         line = self.timeline
         if self._long:
-            values = self.table.columns[self._long[1]].take(line.rows[self._positions[name]])
-            times = line.times[self._positions[name]]
+            rows, times = line.rows[self._positions[name]], line.times[self._positions[name]]
+            typed = [self.table.columns[column].take(rows) for column in self._long.values]
+            values = max(typed, key=lambda values: _reported(values).sum()) if typed[1:] else typed[0]
         else:
             values, times = self.table.columns.pop(name), line.times
             values = values if self._in_place else values.take(line.rows)
@@ -79,13 +70,18 @@ class Sensors:
         else:
             readings = self.table.readings(name, values)
             if not pa.types.is_floating(values.type) and _is_mostly_words(values, readings):
+                self._suggest_mode(name, values)
                 return None
         if self._long:
-            return Series(times, self._trusted(readings, line.rows[self._positions[name]]))
-        self._clashes |= np.abs(readings[self._repeats] - readings[self._repeats + 1]) > 0
+            readings = self.qualities.without_bad(self._long.values[0], readings, rows)
+            repeats = np.flatnonzero(np.diff(times) == 0)
+            self._compare(self._positions[name][repeats + 1], readings[repeats], readings[repeats + 1])
+            return Series(times, readings)
+        logged, readings = readings, self.qualities.without_bad(name, readings, line.rows)
+        self._compare(self._repeats + 1, readings[self._repeats], readings[self._repeats + 1])
         if line.on_change and not np.isnan(readings).all():
             # An empty cell is a column that did not report, while a word is a bad reading.
-            reported = cells.to_labels(values)[0] >= 0 if cells.is_text(values) else ~np.isnan(readings)
+            reported = _reported(values) if cells.is_text(values) else ~np.isnan(logged)
             return Series(times[reported], readings[reported])
         if len(self._repeats):
             # Of the rows at one time, the last that has a reading counts.
@@ -96,29 +92,43 @@ class Sensors:
             return Series(times[kept], readings[kept])
         return Series(times, readings)
 
-    def _trusted(self, readings: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Without the readings that a historian's quality column calls bad."""
-        for name, values in self.table.columns.items():
-            if plain(name) in ("quality", "status") and cells.is_text(values):
-                codes, labels = cells.to_labels(values.take(rows))
-                bad = np.array([*(label.lower().startswith("bad") for label in labels), False])
-                readings = np.where(bad[codes], np.float32("nan"), readings)
-        return readings
+    def _suggest_mode(self, name: str, values: pa.Array) -> None:
+        if (
+            not cells.is_text(values)
+            or len(self.table.notes) >= 10
+            or pc.count_distinct(values).as_py() > FEW_VALUES
+        ):
+            return
+        index, words = cells.to_labels(values)
+        if len(words) > 1 and np.mean(index >= 0) > 0.5:
+            self.table.notes.append(
+                f"{name!r} holds words such as {words[0]!r} and {words[1]!r}. "
+                f"To observe them, give --mode {name!r}."
+            )
+
+    def _compare(self, positions: np.ndarray, earlier: np.ndarray, later: np.ndarray) -> None:
+        self._doubles[positions] |= ~np.isnan(later - earlier)
+        self._clashes[positions] |= np.abs(later - earlier) > 0
 
     def check_repeats(self) -> None:
         """Refuse a log in which many rows share a time and differ in the columns taken."""
-        line, clashes = self.timeline, self._repeats[self._clashes]
-        if len(clashes) > max(3, CLASHING_SHARE * len(line.rows)):
+        rows, clashes = self.timeline.rows, np.flatnonzero(self._clashes)
+        if len(clashes) > max(3, (CLASHING_SHARE_OF_LONG if self._long else CLASHING_SHARE) * len(rows)):
+            long_form = "If each is one reading, give --role tag=COLUMN and --role value=COLUMN. "
             raise InputError(
                 f"{len(clashes):,} rows repeat a time with other readings, first at "
-                f"{self.table.place(line.rows[clashes[0] + 1])}. If they are of several units or runs, "
-                "give --role episode=COLUMN. If each is one reading, give --role tag=COLUMN and "
-                "--role value=COLUMN. If the times were rounded, export them in full."
+                f"{self.table.place(rows[clashes[0]])}. If they are of several units or runs, "
+                f"give --role episode=COLUMN. {'' if self._long else long_form}"
+                "If the times were rounded, export them in full."
             )
-        if len(self._repeats):
+        if self._doubles.any():
             self.table.notes.append(
-                f"{len(self._repeats):,} rows repeat a time; the last reading of each counts."
+                f"{self._doubles.sum():,} rows repeat a time; the last reading of each counts."
             )
+
+
+def _reported(values: pa.Array) -> np.ndarray:
+    return np.asarray(cells.to_labels(values)[0] >= 0)
 
 
 def _is_mostly_words(values: pa.Array, readings: np.ndarray) -> bool:

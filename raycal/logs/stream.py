@@ -10,6 +10,7 @@ from raycal.logs import prepare
 from raycal.logs.actions import FEW_VALUES, levels
 from raycal.logs.build import side_by_side
 from raycal.logs.clock import Clock
+from raycal.logs.expression import columns_in
 from raycal.logs.log import Log
 from raycal.logs.names import is_usual
 from raycal.logs.roles import Roles
@@ -31,11 +32,15 @@ def read_stream(
     line, labels = sensors.timeline, fitted.setdefault("labels", {})
     roles = Roles.find(sensors.names, options)
     roles.others |= sensors.roles
+    rewarding = columns_in(roles.expression or "") or list(filter(None, [roles.reward]))
+    if rewarding and set(rewarding) <= set(roles.disturbances):
+        table.notes.append("The reward depends only on disturbances, so no action can change it.")
     observed = roles.observed([name for name in sensors.names if name not in roles.actions], table, fitted)
 
     actions = [_action(line, sensors.take(name, labels), options.bins) for name in roles.actions]
     columns, rewards = _readings(sensors, observed, roles, fitted)
     sensors.check_repeats()
+    table.notes += sensors.qualities.notes()
 
     usable = _complete_rows(columns, dict(zip(roles.actions, actions, strict=True)), roles, table, fitted)
     fitted |= {"columns": list(columns), "period": line.period}
@@ -95,6 +100,8 @@ def _readings(
         elif name in observed:
             columns[name] = values
             filled += 0 if values is found.values else int(np.isnan(found.values).sum())
+    if any(why.startswith("mostly missing") for why in table.dropped.values()) and not line.on_change:
+        table.notes.append("If a mostly missing column is stored on change, give --hold, such as --hold 1d.")
     if filled:
         age = f"{line.hold:g} {'rows' if line.period is None else 's'}"
         how = "zero" if zero else f"the last good one, if that is at most {age} old"

@@ -30,6 +30,11 @@ class Piece:
     skipped: list[tuple[int, str]] = field(default_factory=list)  # line and reason
     mark: str | None = None  # the file's decimal mark
     note: str | None = None
+    sheet: str | None = None
+
+
+def is_many(odd_lines: int, rows: int) -> bool:
+    return odd_lines > max(CORRUPT_LINES, CORRUPT_SHARE * rows)
 
 
 def check_size(values: float) -> None:
@@ -44,6 +49,7 @@ class Table:
     def __init__(self, files: Iterable[tuple[str, Iterator[Piece]]], options: LogOptions) -> None:
         self.options = options
         self.files: list[str] = []
+        self.parts: list[tuple[str, str | None]] = []  # each file with its sheet; `file_of` counts these
         self.notes: list[str] = []
         self.dropped: dict[str, str] = {}
         self.skipped: list[dict[str, Any]] = []
@@ -57,8 +63,10 @@ class Table:
         lines = []
         for file, pieces in files:
             self.files.append(file)
-            self._file_starts.append(self.rows)
             for piece in pieces:
+                if (piece.columns or piece.skipped) and self.parts[-1:] != [(file, piece.sheet)]:
+                    self.parts.append((file, piece.sheet))
+                    self._file_starts.append(self.rows)
                 lines.append(self._add(piece, chunks))
                 check_size(self.rows * len(chunks))
         self._check_corrupt()
@@ -78,7 +86,11 @@ class Table:
         return self.files[0] + (f" with {len(self.files) - 1} more files" if len(self.files) > 1 else "")
 
     def place(self, row: int) -> str:
-        return f"{self.files[self.file_of[row]]}, line {self._lines[row]}"
+        return f"{self._part(self.file_of[row])}, line {self._lines[row]}"
+
+    def _part(self, index: int) -> str:
+        file, sheet = self.parts[index]
+        return file if sheet is None else f"{file}, sheet {sheet!r}"
 
     def numbers(self, name: str) -> np.ndarray:
         """A column in its full precision, with NaN where it holds no number."""
@@ -94,20 +106,20 @@ class Table:
             absent |= readings == sentinel
         return np.where(absent, np.float32("nan"), readings) if absent.any() else readings
 
-    def stack(self, pairs: list[tuple[str, str]]) -> None:
-        """Turn sensors that each have a time column of their own into the long form."""
+    def stack(self, groups: list[list[str]]) -> None:
+        """Turn sensors that each have their own time, value and perhaps quality into the long form."""
         parts, lines, files = [], [], []
-        for time, name in pairs:
+        for time, name, *quality in groups:
             rows = np.flatnonzero(cells.to_labels(self.columns[time])[0] >= 0)
             tags = pa.repeat(name, len(rows))
-            parts.append([self.columns[time].take(rows), tags, self.columns[name].take(rows)])
+            parts.append([tags, *(self.columns[column].take(rows) for column in (time, name, *quality))])
             lines.append(self._lines[rows])
             files.append(self.file_of[rows])
         stacked = [
             pa.concat_arrays([part.cast(pa.string()) for part in column])
             for column in zip(*parts, strict=True)
         ]
-        self.columns = dict(zip(("time", "tag", "value"), stacked, strict=True))
+        self.columns = dict(zip(("tag", "time", "value", "quality"), stacked, strict=False))
         self._lines, self.file_of = np.concatenate(lines), np.concatenate(files)
         self.rows = len(self._lines)
 
@@ -123,7 +135,7 @@ class Table:
     def skip_rows(self, rows: np.ndarray, reason: str) -> None:
         """Report rows that turned out to be corrupt."""
         for row in rows[:LISTED]:
-            self._skip(self.files[self.file_of[row]], int(self._lines[row]), reason)
+            self._skip(self._part(int(self.file_of[row])), int(self._lines[row]), reason)
         self.skipped_count += len(rows[LISTED:])
         self._corrupt += len(rows[LISTED:])
         self._check_corrupt()
@@ -136,7 +148,7 @@ class Table:
             self.skipped.append({"file": file, "line": line, "reason": reason})
 
     def _check_corrupt(self) -> None:
-        if self._corrupt > max(CORRUPT_LINES, CORRUPT_SHARE * self.rows):
+        if is_many(self._corrupt, self.rows):
             first = next((line for line in self.skipped if line["reason"] != COMMENT), self.skipped[0])
             raise InputError(
                 f"{self._corrupt:,} lines cannot be read, too many to skip. The first is {first['file']}, "
@@ -145,7 +157,7 @@ class Table:
 
     def _add(self, piece: Piece, chunks: dict[str, list[tuple[int, pa.Array]]]) -> np.ndarray:
         for line, reason in piece.skipped:
-            self._skip(self.files[-1], line, reason)
+            self._skip(self._part(-1), line, reason)
         if piece.note and piece.note not in self.notes and len(self.notes) < 10:
             self.notes.append(piece.note)
         self.mark = self.mark or piece.mark
@@ -161,9 +173,10 @@ class Table:
                 chunks.setdefault(name, []).append((begin, narrow(name, values, self.options)))
         if count and earlier and begin == self._file_starts[-1] and earlier.isdisjoint(names):
             raise InputError(
-                f"{self.files[-1]} shares no column with {self.files[0]}. Give the files of one log."
+                f"{self._part(-1)} shares no column with {self._part(0)}. Give the files of one log, "
+                "as a folder or as a pattern such as 'plant/2024*.csv'."
             )
-        counted = np.arange(count) + begin - self._file_starts[-1] + 1
+        counted = np.arange(count) + begin - max(self._file_starts[-1:], default=0) + 1
         return (counted if piece.lines is None else piece.lines).astype(np.int32)
 
     def _join(self, name: str, chunks: list[tuple[int, pa.Array]]) -> dict[str, pa.Array]:

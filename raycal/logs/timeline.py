@@ -160,6 +160,11 @@ def lay_out(
     slack = 0.0
     if resample:
         slack = min(step, period) / 4 if even else 1e-6
+        if even and step > GAP_STEPS * period:
+            table.notes.append(
+                f"The period of {period:g} s is shorter than the log's step of {step:g} s, "
+                "so many steps only repeat a reading."
+            )
         if on_change and table.options.hold is None:
             table.notes.append(
                 f"Each reading holds until its column's next one, and {hold:g} s without any is a gap. "

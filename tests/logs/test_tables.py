@@ -1,5 +1,6 @@
 """One plant log, saved in each ordinary way."""
 
+import re
 import zipfile
 
 import numpy as np
@@ -168,9 +169,46 @@ def test_a_few_corrupt_lines_are_reported_and_many_refused(read_text):
     log = read_text("\n".join(lines))
     assert [line["line"] for line in log.reading["skipped_lines"]] == [6, 10, 21]
     assert (log.reading["rows"], log.episodes) == (37, 4)
-    lines[25:30] = ["2024-03-13 00:05:00,1"] * 5
+    lines[25:30] = ["2024-03-13 00:05:00,1,2,3,4"] * 5
     with pytest.raises(InputError, match=r"lines cannot be read.*log\.csv, line 6"):
         read_text("\n".join(lines))
+
+
+def test_rows_may_leave_out_their_last_empty_cells(expected, read_text, monkeypatch):
+    def ragged(frame):
+        return re.sub(",+\n", "\n", frame.to_csv(index=False))
+
+    log = read_text(ragged(FRAME.assign(remark=["checked" if i == 30 else "" for i in range(40)])))
+    assert_same(log, expected)
+    assert log.reading["skipped_lines"] == []
+    on_change = plant(3000)
+    on_change.loc[on_change.index % 5 != 0, "valve"] = np.nan
+    on_change.loc[on_change.index % 7 == 3, ["Temp °C", "flow"]] = np.nan
+    monkeypatch.setattr(delimited, "BLOCK", 20_000)
+    held = on_change.ffill().iloc[:, 1:].to_numpy(np.float32)
+    np.testing.assert_array_equal(read_text(ragged(on_change), hold="1h").states, held)
+    cut_off = read_text(ragged(on_change) + "2024-03-15 01:40:00,2", hold="1h")
+    np.testing.assert_array_equal(cut_off.states, held)
+
+
+def test_a_header_that_is_wider_than_every_row_is_not_guessed(expected, read_text):
+    text = f"{HEADER},remark\n{BODY}"
+    with pytest.raises(InputError, match=r"header has 5 names.*--drop 'remark'"):
+        read_text(text)
+    assert_same(read_text(text, drop="remark"), expected)
+
+
+def test_joined_files_whose_columns_change_are_refused(read_text):
+    swapped = FRAME[20:][["time", "valve", "flow", "Temp °C"]]
+    with pytest.raises(InputError, match="other columns on line 22"):
+        read_text(FRAME[:20].to_csv(index=False) + swapped.to_csv(index=False))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+def test_letters_that_come_late_in_a_file(encoding, tmp_path):
+    frame = plant(3000).set_axis(["time", "flow", "Kühler", "Köhler"], axis=1)
+    frame.melt("time", var_name="tag").to_csv(tmp_path / "a.csv", index=False, encoding=encoding)
+    assert_same(read_log(tmp_path / "a.csv"), read_log(frame))
 
 
 def test_a_comma_that_could_be_either_is_not_guessed(read_text):

@@ -1,0 +1,68 @@
+"""Telling whether a table has a row for each reading, and whose reading each row is."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import numpy as np
+
+from raycal.errors import InputError
+from raycal.logs import cells
+from raycal.logs.clock import Clock
+from raycal.logs.names import is_usual, with_role
+from raycal.logs.quality import quality_names
+from raycal.logs.sources import DECOMPRESSORS
+from raycal.logs.table import Table
+
+
+@dataclass(frozen=True)
+class LongForm:
+    tags: np.ndarray  # each row's index among the labels
+    labels: list[str]
+    tag_column: str | None  # None where files or sheets name the tags
+    values: list[str]  # some historians have a column for each type of value
+
+
+def find_long_form(table: Table, clock: Clock, taken: list[str]) -> LongForm | None:
+    """`taken` are the columns that have another role."""
+    columns, options = table.columns, table.options
+    tags, values = (with_role(role, columns, options) for role in ("tag", "value"))
+    aside = [*taken, *quality_names(table, columns), *(name for name in columns if is_usual("unit", name))]
+    names = [name for name in columns if name not in aside]
+    if "tag" not in options.role and len(names) == 2:
+        # Whatever their names: a few words that take turns, beside numbers.
+        words = [name for name in names if np.isnan(table.numbers(name)).all()]
+        repeats = len(np.unique(clock.seconds)) <= 0.75 * len(clock.seconds)
+        if len(words) == 1 and cells.is_text(columns[words[0]]) and repeats:
+            tags, values = words, [name for name in names if name not in words]
+    if tags and values:
+        return LongForm(*cells.to_labels(columns[tags[0]]), tags[0], values)
+    if values and len(taken) == len(clock.columns) and (found := _tagged_by_place(table, clock, values)):
+        return found
+    if "tag" in options.role or "value" in options.role:
+        raise InputError("A log in long form needs both --role tag=COLUMN and --role value=COLUMN.")
+    return None
+
+
+def _tagged_by_place(table: Table, clock: Clock, values: list[str]) -> LongForm | None:
+    """Sheets, files or folders that hold other values for the same span of time are a sensor each."""
+    if len(table.parts) < 2 or not clock.stamps.dated or not np.isfinite(clock.seconds).any():
+        return None
+    order = np.argsort(clock.seconds, kind="stable")
+    repeats = np.diff(clock.seconds[order]) == 0
+    if repeats.any() and not np.any(np.abs(np.diff(table.readings(values[0])[order])[repeats]) > 0):
+        return None  # overlapping exports of one sensor
+    middle = np.nanmedian(clock.seconds)
+    places = [(sheet or "", _stem(file), PurePath(file).parent.name) for file, sheet in table.parts]
+    for names in zip(*places, strict=True):
+        labels = list(dict.fromkeys(names))
+        tags = np.array([labels.index(name) for name in names])[table.file_of]
+        spanning = np.intersect1d(tags[clock.seconds < middle], tags[clock.seconds > middle])
+        if len(spanning) > max(1, len(labels) / 2):
+            table.notes.append(f"Each {values[0]!r} is named after the sheet, file or folder that holds it.")
+            return LongForm(tags, labels, None, values)
+    return None
+
+
+def _stem(file: str) -> str:
+    path = PurePath(file)
+    return PurePath(path.stem).stem if path.suffix.lower() in DECOMPRESSORS else path.stem
