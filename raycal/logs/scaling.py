@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 SAMPLE_ROWS = 100_000
+CLIP = 10.0  # an agent sees no more than this, so that one wild reading cannot throw it
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,10 @@ class Scaling:
         scaled = values - self.centre
         scaled /= self.radius
         return scaled
+
+    def clipped(self, values: np.ndarray) -> np.ndarray:
+        """As an agent sees them."""
+        return np.minimum(np.maximum(self.apply(values), -CLIP), CLIP)
 
     def undo(self, scaled: np.ndarray) -> np.ndarray:
         return scaled * self.radius + self.centre
