@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from raycal.errors import InputError
 from raycal.logs import cells, dates
 from raycal.logs.dates import DAY, Stamps
-from raycal.logs.names import plain, with_role
+from raycal.logs.names import is_unnamed, plain, with_role
 from raycal.logs.options import SECONDS
 from raycal.logs.quality import is_quality_name
 from raycal.logs.table import Table
@@ -96,7 +96,10 @@ def find_clock(table: Table, order: str | None) -> Clock | None:
         coarse = 2 * len(head.unique()) < len(head)
         if clock is not None and not pc.match_substring_regex(_as_text(head), _TIME_OF_DAY).true_count:
             day = pc.replace_substring_regex(_as_text(columns[dated]), r"[T ](0?0|12):00.*", "")
-            both = pc.binary_join_element_wise(day, _as_text(columns[clock]), " ")
+            hours = _as_text(columns[clock])
+            # A report may write each date only on its first row.
+            carried = pc.fill_null_forward(pc.if_else(pc.equal(day, ""), None, day))
+            both = pc.binary_join_element_wise(pc.if_else(pc.equal(hours, ""), day, carried), hours, " ")
             return Clock([dated, clock], dates.from_text(both, dated, order))
         # Beside a running timer, a date that hardly changes only says when the log was made.
         if not (coarse and any(_rises(table.numbers(name)[:1000]) for name in times if name != dated)):
@@ -121,9 +124,14 @@ def find_clock(table: Table, order: str | None) -> Clock | None:
 
 def _stack_pairs(table: Table) -> None:
     """Some historians export each sensor beside a time column of its own."""
-    names = list(table.columns)
     if "time" in table.options.role:
         return
+    # Empty columns may set the sensors apart.
+    names = [
+        name
+        for name, values in table.columns.items()
+        if not is_unnamed(name) or cells.to_labels(values[:1000])[1]
+    ]
     for size in (2, 3):
         if (
             len(names) < 2 * size
@@ -132,7 +140,8 @@ def _stack_pairs(table: Table) -> None:
         ):
             continue
         times = [table.columns[name] for name in names[::size]]
-        if all(map(dates.looks_dated, times)) and not all(map(times[0].equals, times)):
+        differ = not all(map(times[0].equals, times))
+        if all(map(dates.looks_dated, times)) and (differ or all(map(is_unnamed, names[1::size]))):
             table.stack([names[begin : begin + size] for begin in range(0, len(names), size)])
             return
 

@@ -16,10 +16,10 @@ from raycal.errors import InputError
 DAY = 86400.0
 _MONTHS = "jan feb|fév mar|mär|mrz apr|avr may|mai jun|juin jul|juil aug|aoû sep oct|okt nov dec|dez|déc"
 _PART = r"\d{1,4}|\pL{3,9}"
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_WEEKDAY = r"(?:(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|mo|di|mi|do|fr|sa|so)\.?,? )?"
 _DATE = rf"{_WEEKDAY}(?P<a>{_PART})(?P<mark>[-./ ]) *(?P<b>{_PART})(?:st|nd|rd|th)?[-./, ]+(?P<c>\d{{1,4}})"
 _CLOCK = (
-    r"(?P<hour>\d{1,2})[:.](?P<minute>\d\d?)(?:[:.](?P<second>\d\d?(?:[.,]\d+)?))? ?(?P<half>[ap]\.?m\.?)?"
+    r"(?P<hour>\d{1,2})[:.](?P<minute>\d\d?)(?:[:.](?P<second>\d\d?(?:[.,:]\d+)?))? ?(?P<half>[ap]\.?m\.?)?"
 )
 _ZONE = r" ?(?P<zone>z|[a-z]{3,4})? ?(?:(?P<sign>[-+])(?P<ahead>\d\d?):?(?P<ahead_minutes>\d\d)?)?"
 _STAMP = rf"^{_DATE}(?:(?:t|_|,? +){_CLOCK}{_ZONE})?$"
@@ -147,7 +147,7 @@ def _each(text: pa.Array, value: Callable[[str], float]) -> np.ndarray:
 
 
 def _number(text: pa.Array) -> np.ndarray:
-    return _each(text, lambda cell: float(cell.replace(",", ".") or "nan"))
+    return _each(text, lambda cell: float(re.sub("[,:]", ".", cell) or "nan"))
 
 
 def _date_part(cell: str) -> float:

@@ -57,11 +57,18 @@ def _columns(table: pa.Table) -> dict[str, pa.Array]:
 
 def read_workbook(file: File, options: LogOptions) -> Iterator[Piece]:
     """The largest sheet, and the others that have its columns, or other sensors over time."""
-    from python_calamine import CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook
 
     sheets: dict[str, list[Piece]] = {}
     refusal = None
-    with CalamineWorkbook.from_object(file.seekable()) as book:
+    try:
+        book = CalamineWorkbook.from_object(file.seekable())
+    except CalamineError as error:
+        raise InputError(
+            f"Cannot read {file} as a spreadsheet: {str(error)[:200]}. Some programs give text or HTML this "
+            "suffix. Open it in a spreadsheet program, and save it as .xlsx or .csv."
+        ) from None
+    with book:
         for name in book.sheet_names:
             text = io.StringIO()
             rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)

@@ -35,12 +35,24 @@ def find_long_form(table: Table, clock: Clock, taken: list[str]) -> LongForm | N
         if len(words) == 1 and cells.is_text(columns[words[0]]) and repeats:
             tags, values = words, [name for name in names if name not in words]
     if tags and values:
-        return LongForm(*cells.to_labels(columns[tags[0]]), tags[0], values)
+        return LongForm(*_respelled(*cells.to_labels(columns[tags[0]]), clock.seconds), tags[0], values)
     if values and len(taken) == len(clock.columns) and (found := _tagged_by_place(table, clock, values)):
         return found
     if "tag" in options.role or "value" in options.role:
         raise InputError("A log in long form needs both --role tag=COLUMN and --role value=COLUMN.")
     return None
+
+
+def _respelled(tags: np.ndarray, labels: list[str], seconds: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """A tag whose case changes at some time is one tag. Two that are logged side by side are not."""
+    firsts: dict[str, int] = {}
+    for tag, label in enumerate(labels):
+        first = firsts.setdefault(label.casefold(), tag)
+        if first != tag:
+            one, other = seconds[tags == first], seconds[tags == tag]
+            if one.max() < other.min() or other.max() < one.min():
+                tags = np.where(tags == tag, first, tags)
+    return tags, labels
 
 
 def _tagged_by_place(table: Table, clock: Clock, values: list[str]) -> LongForm | None:

@@ -115,6 +115,11 @@ def is_exact(name: str, options: LogOptions) -> bool:
     return named or any(is_usual(role, name) for role in ("time", "date", "episode", "step", "tag", "value"))
 
 
+def is_unnamed(name: str) -> bool:
+    """Whether this is the stand-in that `distinct` gives."""
+    return re.fullmatch(r"column \d+", name) is not None
+
+
 def distinct(names: Iterable[object]) -> list[str]:
     """Names without padding, with a stand-in for an empty one and a number on a repeated one."""
     found: dict[str, None] = {}

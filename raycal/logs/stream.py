@@ -99,6 +99,11 @@ def _readings(
             counters |= {name: values} if why == prepare.COUNTER else {}
         elif name in observed:
             columns[name] = values
+            if line.falls_silent(found) and len(table.notes) < 20:
+                table.notes.append(
+                    f"{name!r} stops reporting before the log ends, and its last reading holds from there. "
+                    "If the sensor failed, give --hold or --drop."
+                )
             filled += 0 if values is found.values else int(np.isnan(found.values).sum())
     if any(why.startswith("mostly missing") for why in table.dropped.values()) and not line.on_change:
         table.notes.append("If a mostly missing column is stored on change, give --hold, such as --hold 1d.")

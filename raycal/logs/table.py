@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from raycal.errors import InputError
 from raycal.logs import cells
-from raycal.logs.names import distinct, is_exact
+from raycal.logs.names import distinct, is_exact, is_unnamed
 from raycal.logs.options import LogOptions
 
 MOST_VALUES = 1_000_000_000
+OVERRANGE = 1e37  # instruments write about the largest float32 for no reading
 LISTED = 100  # skipped lines that are reported one by one
 CORRUPT_LINES, CORRUPT_SHARE = 3, 0.02  # more than both is an error
 COMMENT = "a comment"  # or a footer: reported, but not corrupt
@@ -101,7 +102,7 @@ class Table:
         values = self.columns[name] if values is None else values
         with np.errstate(over="ignore"):
             readings = cells.to_numbers(values, name, self.mark).astype(np.float32, copy=False)
-        absent = np.isinf(readings)
+        absent = np.abs(readings) >= OVERRANGE
         for sentinel in self._sentinels:
             absent |= readings == sentinel
         return np.where(absent, np.float32("nan"), readings) if absent.any() else readings
@@ -111,7 +112,7 @@ class Table:
         parts, lines, files = [], [], []
         for time, name, *quality in groups:
             rows = np.flatnonzero(cells.to_labels(self.columns[time])[0] >= 0)
-            tags = pa.repeat(name, len(rows))
+            tags = pa.repeat(time if is_unnamed(name) else name, len(rows))
             parts.append([tags, *(self.columns[column].take(rows) for column in (time, name, *quality))])
             lines.append(self._lines[rows])
             files.append(self.file_of[rows])

@@ -59,6 +59,14 @@ class Timeline:
         usable = young & (latest >= 0) & (current if zero else good >= 0)
         return np.where(usable, values[good], np.float32(0 if zero else "nan"))
 
+    def falls_silent(self, series: Series) -> bool:
+        """Whether a column's last reading is held far longer than any before it."""
+        if not self.on_change or len(series.times) <= HOLD_STEPS:
+            return False
+        return bool(
+            self.grid[-1] - series.times[-1] > max(self.hold, HOLD_STEPS * np.diff(series.times).max())
+        )
+
     def mean(self, series: Series) -> np.ndarray:
         """The mean of the held readings over the time from each step to the next."""
         valid = ~np.isnan(series.values)

@@ -92,6 +92,29 @@ def test_a_time_and_a_quality_beside_each_sensor(read_csv):
     assert_same(log, read_log(HELD[["time", "flow", "valve"]][5:]))
 
 
+@pytest.mark.parametrize("late", [0, 5])
+def test_spaced_pairs_with_the_tag_above_the_time(late, read_csv):
+    flow = FRAME[["time", "flow"]].set_axis(["flow", ""], axis=1)
+    valve = FRAME[["time", "valve"]][late:].reset_index(drop=True).set_axis(["valve", ""], axis=1)
+    log = read_csv(pd.concat([flow, pd.Series(name="", dtype=str), valve], axis=1))
+    assert_same(log, read_log(FRAME[["time", "flow", "valve"]][late:]))
+
+
+def test_a_tag_whose_case_changes(read_csv):
+    later = LONG["time"] > FRAME["time"][25]
+    assert_same(read_csv(LONG.assign(tag=LONG["tag"].mask(later, LONG["tag"].str.upper()))), read_log(STORED))
+    assert read_csv(LONG.replace({"temp": "T", "flow": "t"})).columns == ("T", "t", "valve")
+
+
+def test_a_tag_that_falls_silent_is_noted(read_csv):
+    log = read_csv(LONG[(LONG["tag"] != "flow") | (LONG["time"] < FRAME["time"][15])])
+    assert [note.split(" before")[0] for note in log.reading["notes"]] == ["'flow' stops reporting"]
+
+
+def test_the_largest_float_is_no_reading(read_csv):
+    assert_same(read_csv(FRAME.assign(flow=FRAME["flow"].mask(FAULTY, -3.4028235e38))), read_log(HELD))
+
+
 def test_a_status_that_is_a_sensor_stays_one(read_csv):
     frame = FRAME.assign(**{"valve status": FRAME.index % 2, "Quality": 90 + FRAME.index % 7})
     log = read_csv(frame)

@@ -57,6 +57,11 @@ TEXTS = {
     "american": dated("%m/%d/%Y %I:%M:%S %p"),
     "british": dated("%d/%m/%y %H:%M"),
     "month names": dated("%d-%b-%y %H:%M:%S"),
+    "milliseconds after a colon": dated("%d.%m.%Y %H:%M:%S:000"),
+    "german weekday": dated("Mi. %d.%m.%Y %H:%M Uhr"),
+    "each date once": re.sub(
+        r"\n[\d.]+(?=,(?!23:40|00:00))", "\n", dated("%d.%m.%Y|%H:%M").replace("|", ",")
+    ).replace("time", "Date,Time"),
     "compact": dated("%Y%m%d%H%M%S"),
     "utc": dated("%Y-%m-%dT%H:%M:%SZ"),
     "offset": FRAME.assign(time=FRAME["time"].dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata")).to_csv(
@@ -236,7 +241,9 @@ def test_what_is_no_log_is_refused(tmp_path):
     FRAME.to_pickle(tmp_path / "a.pkl")
     np.savez(tmp_path / "a.npz", obs=np.array([{}, {}]))
     (tmp_path / "empty").mkdir()
+    (tmp_path / "a.xls").write_text(CSV)
     causes = {
+        "a.xls": "save it as .xlsx or .csv",
         "a.pkl": "pickle",
         "a.npz": "pickle",
         "empty": "holds no log",
