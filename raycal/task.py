@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from itertools import product
 from typing import Literal
@@ -15,6 +16,7 @@ from raycal.logs.scaling import Scaling
 Form = Literal["discrete", "continuous", "prediction"]
 DEFAULT_GAMMA = 0.9
 OUTAGE_STEPS = 100
+TAIL = 1e-4  # a return counts as whole once all but this share of its weight has been seen
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,11 @@ class Task:
         """The logged range, opened a little for a constant column, since a Box needs some width."""
         width = np.where(self.high > self.low, 0, np.maximum(1, np.abs(self.low)) * 1e-3).astype(np.float32)
         return spaces.Box(self.low - width, self.high + width)
+
+    @property
+    def horizon(self) -> int:
+        """The readings that must follow a prediction, without a gap, for it to be scored."""
+        return 1 if self.gamma == 0 else math.ceil(math.log(TAIL) / math.log(self.gamma))
 
     @property
     def forfeit_reward(self) -> float:

@@ -9,7 +9,6 @@ from raycal.agents.agent import AgentKind
 from raycal.agents.learner import Arrays
 from raycal.agents.returns import realised_returns
 from raycal.agents.runs import Runs
-from raycal.agents.scoring import horizon
 from raycal.agents.trace import TERMINATED, TRUNCATED
 from raycal.errors import InputError
 from raycal.logs.log import Log
@@ -53,14 +52,14 @@ def _stop_early(runs: Runs, log: Log, task: Task, rounds: list[int]) -> Arrays:
     assert log.rewards is not None
     ends = np.zeros(log.transitions, np.int8)
     ends[np.cumsum(log.lengths) - 1] = np.where(log.terminated, TERMINATED, TRUNCATED)
-    returns = realised_returns(log.rewards.astype(float), ends, task.gamma, horizon(task.gamma))
+    returns = realised_returns(log.rewards.astype(float), ends, task.gamma, task.horizon)
     # Several stretches, since one at the end of a long log would show a single season.
     held = np.arange(log.transitions) * HELD_OUT_STRETCHES / log.transitions % 1 >= 1 - HELD_OUT
     checked = np.flatnonzero(held & ~np.isnan(returns))
     if not len(checked):
         raise InputError(
             f"The log is too short to pre-train on: gamma {task.gamma:g} needs held-out rows with "
-            f"{horizon(task.gamma)} readings after them. Give a longer log, or lower --gamma."
+            f"{task.horizon} readings after them. Give a longer log, or lower --gamma."
         )
     checked = checked[:: -(-len(checked) // CHECKED_ROWS)]
     training, states = log.select(~held), log.states[log.rows[checked]]

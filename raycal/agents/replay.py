@@ -4,7 +4,7 @@ import numpy as np
 
 from raycal.agents.network import Mirror
 from raycal.kernels import kernel
-from raycal.logs.scaling import Scaling
+from raycal.logs.scaling import CLIP, Scaling
 from raycal.streams import Streams, draw
 
 
@@ -57,7 +57,8 @@ def scale_inputs(inputs: np.ndarray, states: np.ndarray, centre: np.ndarray, rad
     for row in range(len(states)):
         inputs[row, 0] = 1
         for column in range(len(centre)):
-            inputs[row, 1 + column] = (states[row, column] - centre[column]) / radius[column]
+            scaled = (states[row, column] - centre[column]) / radius[column]
+            inputs[row, 1 + column] = min(max(scaled, -CLIP), CLIP)
 
 
 @kernel

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from raycal.agents.scoring import CURVE_POINTS, Metric, horizon
+from raycal.agents.scoring import CURVE_POINTS, Metric
 from raycal.agents.trace import ABANDONED, GOES_ON, TERMINATED, Trace
-from raycal.errors import InputError
 from raycal.kernels import kernel
 from raycal.task import Task
 
@@ -13,13 +12,13 @@ def score_run(trace: Trace, run: int, task: Task, metric: Metric, first: int) ->
     """The score from step `first` on, and the whole run's learning curve."""
     rewards, ends = trace.rewards[run].astype(float), trace.ends[run]
     if task.form == "prediction":
-        returns = realised_returns(rewards, ends, task.gamma, horizon(task.gamma))
+        # A model that cuts a run again and again may leave it no whole return. Its longest ones then count.
+        longest = np.diff(
+            np.flatnonzero(ends[first:-1] != GOES_ON), prepend=-1, append=len(ends) - first - 1
+        ).max()
+        needed = task.horizon if longest >= task.horizon or TERMINATED in ends[first:] else (longest + 1) // 2
+        returns = realised_returns(rewards, ends, task.gamma, int(needed))
         whole = ~np.isnan(returns)
-        if not whole[first:].any():
-            raise InputError(
-                f"No prediction could be scored: gamma {task.gamma:g} needs {horizon(task.gamma)} readings "
-                "in a row, and the scored part of a run met no such stretch. Lower --gamma or raise --steps."
-            )
         errors = np.where(whole, trace.predictions[run] - returns, 0)
         mean, curve = _means(
             (errors / (_typical_return(task) if metric == "nrmse" else 1)) ** 2, whole, first

@@ -45,8 +45,14 @@ class Runs:
         self.diverged = np.zeros(len(seeds), bool)
         # The size of reward that the learner's values are made of. A predictor's are scaled.
         self._largest_reward = np.ones(len(seeds))
-        if task.form != "prediction":
+        self._reward_scaling = 0.0, 1.0
+        if task.target is None:
             self._largest_reward += abs(task.lowest_reward) + abs(self._fixed.get("initial_value", 0))
+        else:
+            self._reward_scaling = (
+                float(task.scaling.centre[task.target]),
+                float(task.scaling.radius[task.target]),
+            )
         if weights is not None:
             self._start_from(weights)
 
@@ -84,9 +90,9 @@ class Runs:
 
     def watch(self, rewards: np.ndarray) -> bool:
         """Flags the runs whose last values are not finite or have run away, and tells whether any is left."""
-        scaled = self._task.form == "prediction"
+        values = self.learner.values
         return _watch(
-            self.learner.values, rewards, scaled, self._largest_reward, self._runaway, self.diverged
+            values, rewards, *self._reward_scaling, self._largest_reward, self._runaway, self.diverged
         )
 
     def save(self, path: str | Path) -> None:
@@ -157,14 +163,14 @@ def _record(
 def _watch(
     values: np.ndarray,
     rewards: np.ndarray,
-    scaled: bool,
+    centre: float,
+    radius: float,
     largest_reward: np.ndarray,
     runaway: np.ndarray,
     diverged: np.ndarray,
 ) -> bool:
     for run in range(len(values)):
-        if not scaled:
-            largest_reward[run] = max(largest_reward[run], abs(rewards[run]))
+        largest_reward[run] = max(largest_reward[run], abs(rewards[run] - centre) / radius)
         for value in values[run]:
             if not abs(value) <= runaway[run] * largest_reward[run]:
                 diverged[run] = True

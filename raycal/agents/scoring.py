@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 Metric = Literal["steps", "episodes", "rmse", "nrmse"]
 CURVE_POINTS = 20
-TAIL = 1e-4  # a return counts as whole once all but this share of its weight has been seen
 
 
 class Scoring(Settings):
@@ -59,14 +58,9 @@ def higher_is_better(task: Task) -> bool:
     return task.form != "prediction"
 
 
-def horizon(gamma: float) -> int:
-    """The readings that must follow a prediction, without a gap, for it to be scored."""
-    return 1 if gamma == 0 else math.ceil(math.log(TAIL) / math.log(gamma))
-
-
 def least_steps(task: Task, scoring: Scoring) -> int:
     """The shortest run whose scored part is longer than the time limit, or than a prediction's horizon."""
-    needed = horizon(task.gamma) if task.form == "prediction" else task.time_limit or 0
+    needed = task.horizon if task.form == "prediction" else task.time_limit or 0
     return math.ceil((needed + 1) / scoring.last)
 
 

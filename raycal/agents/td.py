@@ -33,7 +33,7 @@ class Td(NeuralLearner):
 
     def predict(self, states: np.ndarray) -> np.ndarray:
         """A single run's predictions for many states at once."""
-        inputs = np.insert(self.task.scaling.apply(states), 0, 1, axis=1)
+        inputs = np.insert(self.task.scaling.clipped(states), 0, 1, axis=1)
         values = Pass(self._layers_of_v, torch.from_numpy(inputs[None]).to(self.device)).forward()
         return self._unscale(values.cpu().numpy()[0, :, 0])
 

@@ -68,3 +68,9 @@ def stretch_ends(log: Log, blocks: np.ndarray, held: int) -> np.ndarray:
     ends = np.append((blocks[1:] == held) & (blocks[:-1] != held), True)
     ends[np.cumsum(log.lengths) - 1] = True
     return ends
+
+
+def steps_left(ends: np.ndarray) -> np.ndarray:
+    """For each transition: how many there are from it to the end of its stretch, itself included."""
+    last = np.flatnonzero(ends)
+    return np.repeat(last + 1, np.diff(last, prepend=-1)) - np.arange(len(ends))

@@ -72,6 +72,9 @@ class Generalising(Searching):
         }
         if any(self.notes["by_arrival"].values()):
             self.keep("arrivals", arrivals)
+            if np.isfinite(limits).any():  # where exactly they lie is for each copy's own rows to say
+                owned = (self.blocks[known] != copy for copy in range(self.copies))
+                limits = np.stack([_limits(following[own], terminal[known][own]) for own in owned])
             self.arrays["limits"] = limits
 
     @cached_property
@@ -149,7 +152,8 @@ class Prediction(Search):
         self.stages.append(Bound(_move, self.motion, self.proposals, *found, model.outcomes, slots, out))
         if "limits" in model.arrays:
             rules = model.notes["by_arrival"]["reward"], model.notes["by_arrival"]["termination"]
-            arrivals = model.kept("arrivals", Tree), frozen(model.arrays["limits"]), self.scaling
+            limits = np.broadcast_to(model.arrays["limits"], (model.copies, 2, slots.states.shape[1]))
+            arrivals = model.kept("arrivals", Tree), frozen(limits), self.scaling
             self.stages.append(Bound(_arrive, *arrivals, *rules, model.outcomes, slots, out))
 
 
@@ -193,7 +197,7 @@ def _arrive(
         for i in range(columns):
             value = out.next_states[run, i]
             keys[run, i] = (value - scaling[0, i]) / scaling[1, i]
-            sides[run] |= value < limits[0, i] or value > limits[1, i]
+            sides[run] |= value < limits[slots.copies[run], 0, i] or value > limits[slots.copies[run], 1, i]
     arrived = np.empty(runs, np.int64)
     draw_near(arrivals, keys, sides, slots.held, np.int64(1), 0.0, slots.random, arrived, np.empty(runs))
     for run in range(runs):

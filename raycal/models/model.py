@@ -13,7 +13,7 @@ import numpy as np
 from raycal.batch import Step
 from raycal.errors import InputError
 from raycal.logs.log import Log
-from raycal.models.blocks import inner_folds, stretch_ends
+from raycal.models.blocks import inner_folds, steps_left, stretch_ends
 from raycal.models.compiled import frozen
 from raycal.models.simulator import Dynamics, Simulator, Slots
 from raycal.models.storage import write_model
@@ -32,7 +32,7 @@ class ModelSettings(Settings):
 
 @dataclass(eq=False, repr=False)
 class Model:
-    """A new kind sets the three class attributes and writes `learn` and `dynamics`."""
+    """A new kind sets `kind`, and writes `learn` and `dynamics`: see docs/architecture.md."""
 
     kind: ClassVar[str]
     forms: ClassVar[tuple[Form, ...]] = ("discrete", "continuous", "prediction")
@@ -66,6 +66,8 @@ class Model:
 
     def vector_env(self, runs: int) -> ModelVectorEnv:
         """A `gymnasium.vector.VectorEnv` whose runs take the copies in turn."""
+        if runs < 1:
+            raise InputError(f"A vector of environments needs at least one run, not {runs}.")
         return ModelVectorEnv(self, [run % self.copies for run in range(runs)])
 
     def save(self, path: str | Path) -> None:
@@ -113,10 +115,26 @@ class Model:
             choices += [first & log.resets[log.episode], first]
         starts = []
         for copy in range(self.copies):
-            own = self.blocks != copy
+            own = self.roomy[copy] if self.roomy[copy].any() else self.blocks != copy
             mask = next((own & choice for choice in choices if (own & choice).any()), own)
             starts.append(np.flatnonzero(mask).astype(np.int32))
         return starts
+
+    @cached_property
+    def roomy(self) -> np.ndarray:
+        """bool [copies, transitions]: a copy's own and, for prediction, only those with a whole return."""
+        own = self.blocks != np.arange(self.copies)[:, None]
+        if self.task.target is not None:
+            for mask, ends in zip(own, self.ends, strict=True):
+                left = steps_left(ends)
+                mask &= (left >= self.task.horizon) | self.log.terminal[np.arange(len(left)) + left - 1]
+        return own
+
+    def playable(self, copy: int) -> np.ndarray:
+        """bool [transitions]: those in the stretches that begin with a roomy one."""
+        ends = self.ends[copy]
+        first = np.append(True, ends[:-1] | (self.blocks[:-1] == copy))
+        return self.roomy[copy, first][np.cumsum(first) - 1]
 
     @cached_property
     def ends(self) -> np.ndarray:

@@ -18,11 +18,21 @@ class Replay(Model):
 class _Playback(Dynamics):
     def __init__(self, model: Model, slots: Slots, out: Step) -> None:
         super().__init__(slots, out)
-        self.log, self.ends = model.log, model.ends
+        self.log, self.ends, self.roomy = model.log, model.ends, model.roomy
         self.cursors = np.zeros(len(slots.copies), np.int64)
 
     def place(self, runs: np.ndarray, transitions: np.ndarray) -> None:
         self.cursors[runs] = transitions
+
+    def sequel(self, runs: np.ndarray) -> np.ndarray | None:
+        """The next stretch, and after the last the first: no row comes twice before all have come once."""
+        if not self.log.continuing or not self.roomy.any(1).all():
+            return None
+        found = np.empty(len(runs), np.int64)
+        for i, run in enumerate(runs):
+            roomy, cursor = self.roomy[self.slots.copies[run]], self.cursors[run]
+            found[i] = cursor + roomy[cursor:].argmax() if roomy[cursor:].any() else roomy.argmax()
+        return found
 
     def step(self) -> None:
         out = self.out

@@ -39,6 +39,10 @@ class Dynamics:
     def place(self, runs: np.ndarray, transitions: np.ndarray) -> None:
         """These runs now stand at the start of these logged transitions."""
 
+    def sequel(self, runs: np.ndarray) -> np.ndarray | None:
+        """The transitions at which these runs go on after an episode's end; None for random starts."""
+        return None
+
     def step(self) -> None:
         """Fill every field of `out` from `slots`, in the log's own units.
 
@@ -123,7 +127,11 @@ class Simulator:
             states = np.minimum(np.maximum(out.next_states, self._range[0]), self._range[1])
             out.rewards[:] = self._reward(states, actions if values is None else values[actions])
         if self._settle():
-            self.restart(self._counters[ENDED].nonzero()[0])
+            ended = self._counters[ENDED].nonzero()[0]
+            if (sequel := self._dynamics.sequel(ended)) is None:
+                self.restart(ended)
+            else:
+                self.place(sequel, ended)
         return out
 
     def _replay_disturbances(self) -> None:

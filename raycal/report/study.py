@@ -56,7 +56,7 @@ def _findings(result: Data, survey: Data | None, colours: Mapping[str, str]) -> 
         "leaders": leaders,
         "along": _ruler(leaders, metric),
         "curves": curves,
-        "learning": _learning(curves, survey, steps, metric),
+        "learning": _learning(curves, survey, result["conditions"], metric),
         "schedule": {
             name: draw.schedule(changes, name, fixed, steps)
             for name in words.varied([*changes, *leaders])[:MOST_SENSITIVITIES]
@@ -104,7 +104,9 @@ def _ruler(rows: Sequence[Row], metric: Data) -> Callable[[float], float]:
     )
 
 
-def _learning(rows: Sequence[Row], survey: Data | None, steps: int, metric: Data) -> list[dict[str, Any]]:
+def _learning(
+    rows: Sequence[Row], survey: Data | None, conditions: Data, metric: Data
+) -> list[dict[str, Any]]:
     """A figure and a table for the models, and the same on the same scale for online validation."""
     baselines: dict[str, float | None] = {"": None, "online_": None}
     if survey:
@@ -119,13 +121,19 @@ def _learning(rows: Sequence[Row], survey: Data | None, steps: int, metric: Data
     lowest, highest = draw.score_limits([low, high, *worst], metric)
     room = (high - low) / 2  # for the worst run, which must not flatten the means
     limits = max(lowest, low - room), min(highest, high + room)
+    steps = {prefix: conditions.get(f"{prefix}steps", conditions["steps"]) for prefix in baselines}
     return [
         {
             "online": bool(prefix),
             "baseline": baseline,
-            "figure": draw.learning(rows, prefix, baseline, limits, steps, metric),
+            "figure": draw.learning(rows, prefix, baseline, limits, steps[prefix], metric),
             "rows": [
-                {**row, **course(row[f"{prefix}curve"], row[f"{prefix}worst_curve"], baseline, steps, metric)}
+                {
+                    **row,
+                    **course(
+                        row[f"{prefix}curve"], row[f"{prefix}worst_curve"], baseline, steps[prefix], metric
+                    ),
+                }
                 for row in rows
                 if any(point is not None for point in row[f"{prefix}curve"])
             ],

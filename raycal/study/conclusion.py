@@ -51,7 +51,7 @@ def conclude(about: dict[str, Any], course: Course, findings: Findings) -> dict[
         "shortlist": [standing.params for standing in outcome.shortlist],
         "verdict": None,
         "ending": outcome.ending,
-        "complete": findings.complete and outcome.ending in ("settled", "complete"),
+        "complete": not findings.missing and outcome.ending in ("settled", "complete"),
         "online": _online(about["online_where"], findings),
         "schedule": schedule,
         "best_fixed": best_fixed,

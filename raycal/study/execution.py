@@ -17,7 +17,7 @@ from raycal.study.journal import Journal
 from raycal.study.memory import require_room_in_store, reserved_bytes
 from raycal.study.runner import Runner
 from raycal.study.setup import Setup
-from raycal.study.stages import Course, Findings, follow
+from raycal.study.stages import Course, Findings, tune, validate
 from raycal.study.store import share
 from raycal.study.watch import PATIENCE
 from tuners.plan import Execution
@@ -42,7 +42,8 @@ def run_on_ray(
             token = f" (its token is in {cluster.token_file})" if cluster.token_file else ""
             terminal.say(f"Ray dashboard: {cluster.dashboard}{token}")
         work = setup.agent, setup.task, setup.scoring, setup.steps, study.intervals, study.device
-        trial = TrialWithHalves(store, *work, study=name, patience=None if study.trial_timeout else PATIENCE)
+        patience = None if study.trial_timeout else PATIENCE
+        trial = TrialWithHalves(store, *work, name, patience, online_steps=setup.online_steps)
         execution = Execution(
             name,
             gpus=1 if study.device == "cuda" else 0,
@@ -63,9 +64,7 @@ def run_on_ray(
             else out / "checkpoints"
         )
         runner = Runner(trial, journal, execution, terminal, deadline, storage, bool(study.checkpoints))
-        findings = follow(course, runner)
-        if setup.task.form != "prediction":
-            return findings, None
-        return findings, errors_by_half(
-            setup.models[0], course.plan, findings.fixed or findings.outcome, runner
-        )
+        findings, halves = tune(course, runner), None
+        if setup.task.form == "prediction":
+            halves = errors_by_half(setup.models[0], course.plan, findings.fixed or findings.outcome, runner)
+        return validate(course, runner, findings), halves

@@ -16,6 +16,7 @@ from raycal.errors import InputError
 from raycal.files import write_text
 from raycal.logs.log import Log
 from raycal.study.journal import Journal
+from raycal.study.stages import ONLINE_STAGES
 
 FORMAT = 1
 MANIFEST = "study.json"
@@ -33,7 +34,7 @@ OWN_NAMES = (
 
 
 @contextmanager
-def claim(folder: Path, identity: dict[str, Any]) -> Iterator[Journal]:
+def claim(folder: Path, identity: dict[str, Any], budget: dict[str, int]) -> Iterator[Journal]:
     """Hold the folder for the study of this identity, and give its journal."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -51,10 +52,15 @@ def claim(folder: Path, identity: dict[str, Any]) -> Iterator[Journal]:
         if stored is None:
             _require_unused(folder)
         if stored and journal.runs:
-            _require_same(folder, stored["identity"], identity)
-            update_manifest(folder, identity=stored["identity"] | identity)
+            before, spent = stored["identity"], stored.get("budget", {})
+            if not any(run.stage in ONLINE_STAGES for run in journal.runs):  # it may be mended, or left out
+                before.pop("online", None)
+                spent.pop("online_runs", None)
+            _require_same(folder, before, identity)
+            _require_no_less(folder, spent, budget)
+            update_manifest(folder, identity=before | identity, budget=budget)
         else:  # with no runs, there is nothing to mix up
-            write_json(folder / MANIFEST, {"format": FORMAT, "identity": identity})
+            write_json(folder / MANIFEST, {"format": FORMAT, "identity": identity, "budget": budget})
         for partial in (*folder.glob(".*.[0-9]*.partial"), *folder.glob("models/.*.partial")):
             partial.unlink()  # left by a kill in mid-write
         yield journal
@@ -127,4 +133,14 @@ def _require_same(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> 
         raise InputError(
             f"{folder} holds a different study: {'; '.join(changes)}. "
             "Choose another --out, or give the earlier settings to resume it."
+        )
+
+
+def _require_no_less(folder: Path, before: dict[str, int], now: dict[str, int]) -> None:
+    if lower := [
+        f"{name} was {was} and is now {now[name]}" for name, was in before.items() if now[name] < was
+    ]:
+        raise InputError(
+            f"{folder} holds a larger study, whose runs would be left out: {'; '.join(lower)}. "
+            "Choose another --out, or give the earlier settings. To end it sooner, add --time-budget."
         )

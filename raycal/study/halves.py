@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from raycal.agents.scoring import horizon
 from raycal.batch import World
 from raycal.models.kinds import unfitted
 from raycal.models.model import Model
@@ -61,7 +60,7 @@ def _halves(model: Model) -> Model:
 
 
 def _can_be_scored(model: Model) -> bool:
-    log, needed = model.log, horizon(model.task.gamma)
+    log, needed = model.log, model.task.horizon
     if log.transitions < 4 * max(needed, 10):
         return False
     blocks = _halves(model).blocks

@@ -15,9 +15,10 @@ from raycal.study.setup import Setup, frozen_params
 from raycal.study.stages import Course
 from raycal.study.study import Study
 from tuners.plan import RULES, Plan
+from tuners.sources import count_candidates
 from tuners.space import parse_space, space_to_data
 
-# Changing these only adds runs, or changes where and how they are made.
+# Changing these only changes how many runs are made, or where and how.
 FREE_TO_CHANGE = {
     *("runs", "trials", "time_budget", "online_runs", "online_candidates", "online_start", "online_end"),
     *("out", "cpus", "address", "trial_timeout", "dashboard", "quiet", "checkpoints", "deployment"),
@@ -60,6 +61,16 @@ def identity(setup: Setup) -> dict[str, Any]:
     return same
 
 
+def budget(setup: Setup) -> dict[str, int]:
+    """What a later attempt may raise. Lowering it would drop finished runs from the result."""
+    study, online = setup.study, setup.online is not None
+    return {
+        "runs": study.runs,
+        "trials": count_candidates(setup.space, setup.plan),
+        "online_runs": study.online_runs * online,
+    }
+
+
 def describe(setup: Setup, out: Path) -> dict[str, Any]:
     """The parts of result.json that are known before any run."""
     study, task, log = setup.study, setup.task, setup.log
@@ -79,6 +90,7 @@ def describe(setup: Setup, out: Path) -> dict[str, Any]:
             "agent": setup.agent.name,
             "task": task.form,
             "steps": setup.steps,
+            "online_steps": setup.online_steps,
             "period_s": log.period,
             "time_limit": task.time_limit,
             "gamma": task.gamma if task.form == "prediction" else None,
@@ -89,11 +101,7 @@ def describe(setup: Setup, out: Path) -> dict[str, Any]:
         "search": study.search or setup.plan.search,
         "space": space_to_data(setup.space),
         "reconcile": _name(study.reconcile),
-        "online_where": None
-        if study.online is None
-        else "the later log"
-        if task.form == "prediction"
-        else _name(study.online),
+        "online_where": _online_where(setup),
         "command": shlex.join(["raycal", "tune", str(out / "study.yaml"), "--out", str(out), *unnamed]),
     }
 
@@ -120,6 +128,13 @@ def course_from_data(data: dict[str, Any]) -> Course:
     rule = data["plan"]["rule"]
     plan = Plan(**data["plan"] | {"rule": rule if rule in RULES else RULES[0]})
     return replace(Course(**data), space=parse_space(data["space"]), plan=plan)
+
+
+def _online_where(setup: Setup) -> str | None:
+    if not isinstance(setup.online, Model):
+        return None if setup.online is None else _name(setup.study.online)
+    shorter = setup.online_steps < setup.steps
+    return f"the later log's {setup.online_steps:,} steps" if shorter else "the later log"
 
 
 def _objects(study: Study) -> set[str]:

@@ -5,11 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from raycal.agents.scoring import Scoring, least_steps
 from raycal.batch import World
 from raycal.errors import InputError
 from raycal.logs.log import Log
 from raycal.logs.read import read_later
 from raycal.models.kinds import unfitted
+from raycal.models.model import Model
 from raycal.study.study import Study
 from raycal.task import Task
 
@@ -32,7 +36,20 @@ def online_world(source: Any, log: Log, later: Log | None, task: Task, steps: in
         return GymWorld(source, log)
     # The later log may pass beyond the range of the first, and must not be clipped to it.
     task = replace(task, low=later.states.min(0), high=later.states.max(0))
-    left = later.bounds[later.episode + 1] - 1 - later.rows
-    return unfitted(later, task, "replay", 1, "spread", {}).starting_at(
-        left >= steps
-    )  # where a whole run fits
+    model = unfitted(later, task, "replay", 1, "spread", {})
+    left = np.cumsum(model.playable(0)[::-1])[::-1]
+    return model.starting_at(left >= min(steps, left[0]))  # so that no row comes twice
+
+
+def online_steps(study: Study, world: World | None, scoring: Scoring, steps: int) -> int:
+    """A run along a later log ends with it: rows that came again would reward learning them by heart."""
+    if not isinstance(world, Model):
+        return steps
+    rows = int(world.playable(0).sum())
+    least = steps if study.search == "pbt" else least_steps(world.task, scoring)
+    if rows < least:
+        raise InputError(
+            f"The later log gives {rows:,} steps, and a run along it needs {least:,}. "
+            f"Give a longer one, or lower {'--steps' if study.search == 'pbt' else '--gamma'}."
+        )
+    return min(steps, rows)

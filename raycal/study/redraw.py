@@ -62,7 +62,7 @@ def result_so_far(folder: Path) -> dict[str, Any]:
             for each in outcome.candidates
         ]
         return manifest["about"] | no_pick | {"ending": outcome.ending, "candidates": failed}
-    if not findings.complete:  # the search has ended, and a later stage has not
+    if findings.missing:  # the search has ended, and a later stage has not
         findings.outcome = replace(outcome, ending="unfinished")
     return conclude(manifest["about"], course, findings)
 

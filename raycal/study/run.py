@@ -25,6 +25,7 @@ from raycal.study.result import Result
 from raycal.study.setup import Setup, plan_for, set_up
 from raycal.study.study import Study
 from tuners.errors import SetupError, TrialError
+from tuners.plan import Plan
 from tuners.sources import count_candidates
 
 
@@ -40,8 +41,8 @@ def run_study(study: Study) -> Result:
                 raise InputError("--device cuda needs a GPU, and torch finds none here. Use --device cpu.")
         identity = manifest.identity(setup)
         out = lasting((study.out or Path("runs", f"study-{fingerprint(identity)[:8]}")).expanduser())
-        with claim(out, identity) as journal:
-            _announce(setup, journal, terminal)
+        with claim(out, identity, manifest.budget(setup)) as journal:
+            terminal.log(setup.log)
             result = _conduct(setup, address, journal, terminal, deadline)
     terminal.summary(result)
     terminal.say(f"Results are in {out}")
@@ -58,6 +59,7 @@ def _conduct(
     keep_inputs(setup, out)
     models, evidence = chosen_models(setup, out, terminal, resuming)
     course = manifest.course_of(setup, plan_for(setup.plan, models))
+    _announce(setup, course.plan, journal, terminal)
     kinds = [{"kind": model.kind, "copies": model.copies} for model in models]
     about = manifest.describe(setup, out) | {"models": kinds, "evidence": evidence}
     update_manifest(out, about=about, course=manifest.course_to_data(course))
@@ -78,9 +80,8 @@ def _conduct(
     return result
 
 
-def _announce(setup: Setup, journal: Journal, terminal: Terminal) -> None:
-    plan, search = setup.plan, setup.study.search or setup.plan.search
-    terminal.log(setup.log)
+def _announce(setup: Setup, plan: Plan, journal: Journal, terminal: Terminal) -> None:
+    search = setup.study.search or plan.search
     terminal.say(
         f"Study: {setup.agent.name}, {search} search over {count_candidates(setup.space, plan)} candidates, "
         f"up to {plan.runs * plan.copies} runs of {setup.steps:,} steps each"

@@ -65,7 +65,7 @@ class Runner(Reader):
         if not missing or self._out_of_time():
             return super().evaluate(jobs, title)
         if jobs[0].stage in ONLINE_STAGES:
-            steps = self.trial.steps
+            steps = self.trial.steps_of(jobs[0])
             self.terminal.say(
                 f"Online validation takes {missing * steps:,} real steps: {missing} runs of {steps:,}."
             )

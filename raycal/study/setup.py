@@ -11,7 +11,7 @@ import numpy as np
 from raycal import plugins
 from raycal.agents.agent import AgentKind
 from raycal.agents.kinds import default_agent, find_agent
-from raycal.agents.scoring import Scoring, horizon, least_steps
+from raycal.agents.scoring import Scoring, least_steps
 from raycal.batch import World
 from raycal.errors import InputError
 from raycal.logs.log import Log
@@ -21,7 +21,7 @@ from raycal.logs.read import read_log
 from raycal.models.kinds import unfitted
 from raycal.models.model import Model
 from raycal.study import auto, starts
-from raycal.study.online import online_world, read_later_log
+from raycal.study.online import online_steps, online_world, read_later_log
 from raycal.study.study import Study
 from raycal.task import DEFAULT_GAMMA, Task
 from tuners.plan import Plan
@@ -44,6 +44,7 @@ class Setup:
     models: list[Model]  # not fitted yet
     pretraining: tuple[Log, dict[str, Any]] | None  # its log and hyperparameters
     online: World | None
+    online_steps: int  # fewer than `steps` where the later log is shorter
 
 
 def set_up(study: Study) -> Setup:
@@ -57,7 +58,6 @@ def set_up(study: Study) -> Setup:
     _check_space(agent, task, space)
     scoring = Scoring(metric=study.score, last=study.score_last)
     scoring.metric_for(task)
-    steps = _steps(study, task, scoring)
 
     pretraining, model_log = None, log
     if study.pretrain:
@@ -69,9 +69,11 @@ def set_up(study: Study) -> Setup:
     settings = one_value_each(study.model_settings)
     kinds = auto.kinds_to_fit(study.model, model_log, task, study.bootstraps, study.fit_budget, settings)
     models = [unfitted(model_log, task, name, study.bootstraps, study.blocks, kinds[name]) for name in kinds]
+    steps = _steps(study, models[0], scoring)
     later = None
     if task.form == "prediction":
         _require_whole_returns(model_log, task, "log")
+        _require_whole_returns_in_copies(models[0])
         if study.online is not None:
             later = read_later_log(study, log)
             _require_whole_returns(later, task, "later log")
@@ -79,8 +81,8 @@ def set_up(study: Study) -> Setup:
         mask = starts.deployment_starts(study, models[0], later)
         models = [model.starting_at(mask) for model in models]
     online = None if study.online is None else online_world(study.online, log, later, task, steps)
-    plan = _plan(study, agent, space)
-    return Setup(study, log, task, agent, space, plan, scoring, steps, models, pretraining, online)
+    plan, validated = _plan(study, agent, space), online_steps(study, online, scoring, steps)
+    return Setup(study, log, task, agent, space, plan, scoring, steps, models, pretraining, online, validated)
 
 
 def one_value_each(settings: dict[str, Any]) -> dict[str, Any]:
@@ -140,15 +142,18 @@ def _check_space(agent: AgentKind, task: Task, space: Space) -> None:
             agent.check(task, first | {name: value})
 
 
-def _steps(study: Study, task: Task, scoring: Scoring) -> int:
-    parts = study.intervals if study.search == "pbt" else 1
+def _steps(study: Study, model: Model, scoring: Scoring) -> int:
+    task, parts = model.task, study.intervals if study.search == "pbt" else 1
     least = parts * least_steps(task, scoring if parts == 1 else Scoring(metric=scoring.metric))
     least = max(least, least_steps(task, scoring))
     if study.steps is None:
-        return parts * math.ceil(max(DEFAULT_STEPS[task.form], 3 * least) / parts)
+        usual = max(DEFAULT_STEPS[task.form], 3 * least)
+        if task.form == "prediction":  # rows that come again would reward learning them by heart
+            usual = min(usual, *(int(model.playable(copy).sum()) for copy in range(model.copies)))
+        return parts * max(usual // parts, math.ceil(least / parts))
     if study.steps < least:
         what = (
-            f"gamma's horizon of {horizon(task.gamma)}"
+            f"gamma's horizon of {task.horizon}"
             if task.form == "prediction"
             else f"the time limit of {task.time_limit or 0}"
         )
@@ -161,11 +166,20 @@ def _steps(study: Study, task: Task, scoring: Scoring) -> int:
 
 
 def _require_whole_returns(log: Log, task: Task, name: str) -> None:
-    if log.lengths.max() <= horizon(task.gamma):
+    if log.lengths.max() <= task.horizon:
         raise InputError(
-            f"With gamma {task.gamma:g}, a prediction needs {horizon(task.gamma)} readings in a row to be "
+            f"With gamma {task.gamma:g}, a prediction needs {task.horizon} readings in a row to be "
             f"scored, and the {name}'s longest stretch has {log.lengths.max()}. "
             "Lower --gamma, or bridge gaps with --hold."
+        )
+
+
+def _require_whole_returns_in_copies(model: Model) -> None:
+    if not model.roomy.any(1).all():
+        raise InputError(
+            f"With gamma {model.task.gamma:g}, a prediction needs {model.task.horizon} readings in a row "
+            "to be scored, and a copy of the model has no such stretch once its block is left out. "
+            "Lower --gamma, give a longer log, or try --blocks contiguous."
         )
 
 
@@ -221,6 +235,6 @@ def plan_for(plan: Plan, models: list[Model]) -> Plan:
     if len(models) == 1:
         return plan
     kinds = [model.kind for model in models for _ in range(model.copies)]
-    return replace(
-        plan, copies=len(kinds), runs=math.ceil(plan.runs / len(models)), kinds=kinds, blocks=plan.copies
-    )
+    least = min(plan.runs, 2) if plan.racing else 1  # a race keeps the second for its finalists' fresh seeds
+    runs = max(math.ceil(plan.runs / len(models)), least)
+    return replace(plan, copies=len(kinds), runs=runs, kinds=kinds, blocks=plan.copies)

@@ -37,7 +37,7 @@ class Findings:
     outcome: Outcome
     fixed: Outcome | None = None  # PBT: the search over the population's first hyperparameters, held fixed
     runs: list[Run] = field(default_factory=list)  # of the stages after the searches
-    complete: bool = True  # whether those stages have all their runs
+    missing: set[str] = field(default_factory=set)  # those of these stages that lack runs
 
     def of(self, stage: str) -> list[Run]:
         return [run for run in self.runs if run.stage == stage]
@@ -61,33 +61,51 @@ class Reader:
 
 
 def follow(course: Course, reader: Reader) -> Findings:
+    return validate(course, reader, tune(course, reader))
+
+
+def tune(course: Course, reader: Reader) -> Findings:
+    """The stages in the models."""
     intervals = course.intervals
     findings = Findings(reader.evolve(course, intervals) if intervals else reader.search(course, "Tuning"))
-    outcome = findings.outcome
-    if outcome.best is None:
-        return findings
-
-    def evaluate(title: str, plan: Plan, stages: dict[str, dict[int, Params]]) -> None:
-        jobs = [  # the stages meet the same seeds, so that they compare in pairs
-            replace(job, stage=stage)
-            for stage, candidates in stages.items()
-            for job in full_design(candidates, min(stages), plan)
-        ]
-        runs = reader.evaluate(jobs, title)
-        findings.runs += runs
-        findings.complete &= len(runs) == sum(len(job.cells) for job in jobs)
-
-    chosen = outcome.shortlist if course.online_candidates == "shortlist" else outcome.candidates
-    online = {ONLINE: {standing.candidate: standing.params for standing in chosen}}
-    if outcome.schedule:
+    if findings.outcome.best and findings.outcome.schedule:
         findings.fixed = reader.search(course, "Tuning fixed candidates to compare")
-        schedule = {outcome.best.candidate: {"schedule": outcome.schedule}}
-        fixed = {best.candidate: best.params} if (best := findings.fixed.best) else {}
-        evaluate("Replaying the schedule on fresh seeds", course.plan, {SCHEDULE: schedule, FIXED: fixed})
-        online = {ONLINE_SCHEDULE: schedule, ONLINE: fixed}
-    if course.online_runs:
-        plan = Plan(
-            copies=1, runs=course.online_runs, single_runs=course.plan.single_runs, seed=course.plan.seed
-        )
-        evaluate("Validating online", plan, online)
+        stages = dict(zip((SCHEDULE, FIXED), _rivals(findings), strict=True))
+        _evaluate(findings, reader, "Replaying the schedule on fresh seeds", course.plan, stages)
     return findings
+
+
+def validate(course: Course, reader: Reader, findings: Findings) -> Findings:
+    """Add the online runs, if the course has any."""
+    outcome = findings.outcome
+    if outcome.best is None or not course.online_runs:
+        return findings
+    chosen = outcome.shortlist if course.online_candidates == "shortlist" else outcome.candidates
+    stages = {ONLINE: {standing.candidate: standing.params for standing in chosen}}
+    if outcome.schedule:
+        stages = dict(zip((ONLINE_SCHEDULE, ONLINE), _rivals(findings), strict=True))
+    plan = Plan(copies=1, runs=course.online_runs, single_runs=course.plan.single_runs, seed=course.plan.seed)
+    _evaluate(findings, reader, "Validating online", plan, stages)
+    return findings
+
+
+def _rivals(findings: Findings) -> tuple[dict[int, Params], dict[int, Params]]:
+    """PBT's schedule, and the best fixed candidate."""
+    best, fixed = findings.outcome.best, findings.fixed and findings.fixed.best
+    assert best is not None
+    schedule = {best.candidate: {"schedule": findings.outcome.schedule}}
+    return schedule, {fixed.candidate: fixed.params} if fixed else {}
+
+
+def _evaluate(
+    findings: Findings, reader: Reader, title: str, plan: Plan, stages: dict[str, dict[int, Params]]
+) -> None:
+    jobs = [  # the stages meet the same seeds, so that they compare in pairs
+        replace(job, stage=stage)
+        for stage, candidates in stages.items()
+        for job in full_design(candidates, min(stages), plan)
+    ]
+    runs = reader.evaluate(jobs, title)
+    findings.runs += runs
+    if len(runs) < sum(len(job.cells) for job in jobs):
+        findings.missing |= set(stages)

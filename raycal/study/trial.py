@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ class Trial:
     steps: int
     intervals: int
     device: str
+    online_steps: int | None = field(default=None, kw_only=True)  # if not `steps`
 
     def __call__(self, job: Job) -> list[Run]:
         world, (copies, seeds) = self.world(job), zip(*job.cells, strict=True)
@@ -49,10 +50,13 @@ class Trial:
             trace = Trace.join(traces)
         else:
             trace = self.agent.run(
-                world, self.task, job.params, copies, seeds, self.steps, weights, self.device
+                world, self.task, job.params, copies, seeds, self.steps_of(job), weights, self.device
             )
         scores = score(trace, self.task, self.scoring)
         return job.runs(self.signed(scores), _details(scores, (time.perf_counter() - began) / len(seeds)))
+
+    def steps_of(self, job: Job) -> int:
+        return (job.stage in ONLINE_STAGES and self.online_steps) or self.steps
 
     def world(self, job: Job) -> World:
         return fetch(self.store, "online" if job.stage in ONLINE_STAGES else "models")

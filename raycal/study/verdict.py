@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from raycal.study.checks.check import Check, Status
-from raycal.study.checks.of_log import check_log
+from raycal.study.checks.of_log import check_log, check_repeats
 from raycal.study.checks.of_pick import check_edges, check_halves, check_outside, check_schedule
 from raycal.study.checks.of_ranking import check_ranking
-from raycal.study.stages import Course, Findings
+from raycal.study.stages import ONLINE_STAGES, Course, Findings
 
 TITLES = {
     "finished": "The study ran to its end",
     "actions": "The log shows the actions' effects",
     "outcome": "The log holds the rewarded outcome",
+    "repeats": "The log is as long as a run",
     "rollouts": "Held-out rollouts hold",
     "outside": "The leaders stay within the data",
     "noise": "Candidates differ by more than noise",
@@ -44,8 +45,14 @@ def _checks(result: dict[str, Any], course: Course, findings: Findings) -> Itera
     evidence, outcome = result["evidence"], findings.outcome
     control = result["conditions"]["task"] != "prediction"
     kinds = [model["kind"] for model in result["models"]]
-    if not result["complete"]:
+    tuned = result["ending"] in ("settled", "complete") and findings.missing <= set(ONLINE_STAGES)
+    if not tuned:
         yield _unfinished(result, outcome.planned)
+    elif findings.missing:
+        text = "The time budget cut online validation short. Run the same command again to go on."
+        yield Check("finished", "note", 1, text)
+    if not control:
+        yield check_repeats(result)
     yield from check_log(evidence, control)
     yield from _missing_comparisons(result, kinds)
     if kinds != ["replay"]:
@@ -56,7 +63,7 @@ def _checks(result: dict[str, Any], course: Course, findings: Findings) -> Itera
         yield from check_ranking(ranked, course.plan, kinds)
         if not outcome.schedule:
             yield from check_edges(ranked.best.params, course.space)
-        if not control and result["complete"] and sum(not each.diverged for each in ranked.candidates) > 1:
+        if not control and tuned and sum(not each.diverged for each in ranked.candidates) > 1:
             yield check_halves(result.get("halves"))
     if outcome.schedule:
         yield from check_schedule(result, findings)

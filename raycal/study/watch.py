@@ -36,7 +36,7 @@ class WatchedTrial(Trial):
     patience: int | None = PATIENCE
 
     def __call__(self, job: Job) -> list[Run]:
-        total = self.steps * (1 if self.agent.batched else len(job.cells))
+        total = self.steps_of(job) * (1 if self.agent.batched else len(job.cells))
         try:
             with _watching(f"{self.study}: {job}, {job.stage}", total, self.patience):
                 return super().__call__(job)

@@ -16,7 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 from raycal import plugins
 from raycal.batch import Batch, Step
 from raycal.errors import InputError, unknown
-from raycal.logs.log import Log
+from raycal.logs.log import Log, RewardFunction
 from raycal.testbeds import TESTBEDS
 from raycal.testbeds.classic import TWINS
 from raycal.testbeds.compiled import CompiledBatch, Dynamics
@@ -28,7 +28,7 @@ EnvSource = str | Callable[[], gymnasium.Env]
 class GymWorld:
     """`spec` is a Gymnasium id, `file.py:make_env`, `module:make_env`, or a function that makes the env.
 
-    With a `log`, runs see the log's columns and take the log's actions. Copies are all alike.
+    With a `log`, runs see its columns, take its actions and get its reward expression. Copies are all alike.
     """
 
     def __init__(self, spec: EnvSource, log: Log | None = None) -> None:
@@ -55,11 +55,13 @@ class GymWorld:
         assert isinstance(self.observation_space, spaces.Box)
         names = self.dynamics.columns if self.dynamics else range(self.observation_space.shape[0])
         self.columns = tuple(f"obs_{name}" for name in names)
-        self._kept = self._actions = None
+        self._kept = self._actions = self._reward = None
         if log is not None:
             self._kept = match_columns(log, self.columns, self.name)
             self._actions = match_actions(log, self.action_space, self.name)
             self.time_limit = self.time_limit or log.time_limit
+            if reward := log.reward_function():  # the environment's own reward is another task
+                self._reward = reward, log.action_values
 
     @property
     def dynamics(self) -> Dynamics | None:
@@ -68,7 +70,7 @@ class GymWorld:
 
     def batch(self, copies: Sequence[int], seeds: Sequence[int]) -> Batch:
         dynamics = self.dynamics
-        if dynamics is None:
+        if dynamics is None or self._reward:
             return _LoopBatch([self.env() for _ in seeds], seeds)
         batch = CompiledBatch(dynamics, seeds, self.time_limit)
         return (
@@ -85,7 +87,7 @@ class GymWorld:
             env = wrappers.TransformAction(
                 env, self._actions.__getitem__, spaces.Discrete(len(self._actions))
             )
-        return env
+        return _Rewarded(env, *self._reward) if self._reward else env
 
     def _checked_env(self) -> gymnasium.Env:
         try:
@@ -123,6 +125,19 @@ class GymWorld:
                 env, partial(spaces.unflatten, acted), spaces.flatten_space(acted)
             )
         return env
+
+
+class _Rewarded(gymnasium.Wrapper):
+    """Pays a log's reward expression. `values` are what its discrete actions stand for."""
+
+    def __init__(self, env: gymnasium.Env, reward: RewardFunction, values: np.ndarray | None) -> None:
+        super().__init__(env)
+        self._reward, self._values = reward, values
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        state, _, terminated, truncated, info = self.env.step(action)
+        taken = np.asarray(action, np.float32) if self._values is None else self._values[action]
+        return state, float(self._reward(state[None], taken.reshape(1, -1))[0]), terminated, truncated, info
 
 
 class _LoopBatch:

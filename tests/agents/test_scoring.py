@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from raycal.agents.scoring import Scoring, horizon, least_steps, score
+from raycal.agents.scoring import Scoring, least_steps, score
 from raycal.agents.trace import ABANDONED, TERMINATED, TRUNCATED, Trace
 from raycal.errors import InputError
 from tests.agents.probes import make_task
@@ -66,14 +66,18 @@ def test_the_curve_follows_the_run():
 
 def test_prediction_leaves_out_the_steps_that_a_gap_or_the_end_cuts_short():
     task = make_task("prediction", gamma=0.5, centre=100)
-    assert horizon(0.5) == 14
+    assert task.horizon == 14
     predictions = [203] * 7 + [1e6] * 13 + [-44] * 7 + [1e6] * 13
     trace = trace_of(([100] * 20, TRUNCATED), ([-20] * 20, 0), predictions=predictions)
     assert scored(trace, task) == pytest.approx(np.sqrt((9 + 16) / 2))
     assert scored(trace, task, last=0.5) == pytest.approx(4)
     assert scored(trace, task, metric="nrmse") == pytest.approx(np.sqrt(12.5) / 200)
-    with pytest.raises(InputError, match="14 readings"):
-        scored(trace, task, last=0.3)
+
+
+def test_a_run_without_a_whole_return_is_scored_on_its_longest_ones():
+    predictions = [1e6] * 3 + [203] * 6 + [1e6] * 4
+    trace = trace_of(([100] * 3, TRUNCATED), ([100] * 10, 0), predictions=predictions)
+    assert scored(trace, make_task("prediction", gamma=0.5, centre=100)) == pytest.approx(3)
 
 
 def test_a_termination_completes_a_return():

@@ -146,3 +146,13 @@ def test_local_knn_rarely_breaks_the_gridworlds_rules():
             [*invalid_transitions(steps.states, None, steps.next_states).values()], 0
         ).mean()
     assert invalid["local-knn"] <= min(invalid["knn"] / 2, invalid["mlp"])
+
+
+def test_where_a_copys_episodes_end_does_not_rest_on_its_block():
+    model = raycal.fit(cart_log("discrete", episodes=60), "local-knn", copies=3)
+    log = model.log
+    arrived = log.states[log.rows + 1, 0]
+    for copy in range(3):
+        own, ended = arrived[model.blocks != copy], log.terminal[model.blocks != copy]
+        limit = (own[ended].min() + own[~ended].max()) / 2
+        assert model.arrays["limits"][copy, 1, 0] == pytest.approx(limit)

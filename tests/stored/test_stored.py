@@ -34,7 +34,7 @@ def test_a_saved_study_opens_and_gets_its_report(study):
     env = ScaledEnv.load(raycal.load_model(study / "models/knn.npz").env(), study / "scaling.json")
     assert isinstance(env, gymnasium.Wrapper) and env.reset(seed=0)[0].shape == (2,)
     main(["report", str(study)])
-    assert result.verdict.level in (study / "report.html").read_text().lower()
+    assert f'class="card {result.verdict.level}" id="verdict"' in (study / "report.html").read_text()
 
 
 @pytest.mark.usefixtures("local_ray")

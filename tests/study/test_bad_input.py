@@ -18,6 +18,7 @@ CASES = {
     "--log TANK --action valve": "--reward",
     "--log TANK --predict level --param gamma=0.5,0.9": "--gamma",
     "--log TANK --predict level --gamma 0.9999 --steps 100000": "Lower --gamma",
+    "--log TANK --predict level --gamma 0.993": "once its block is left out",
     "--log TANK --predict level --online TANK": "after",
     "--log TANK --predict level --starts month --deployment 2024-07": "no rows from July",
     "--log TANK --predict level --starts nearest": "--deployment",

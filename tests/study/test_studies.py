@@ -88,6 +88,9 @@ def test_a_journal_cut_in_mid_line_resumes_to_the_same_result(finished, settings
     ("change", "difference"),
     [
         ({"steps": 3000}, "steps was 2000 and is now 3000"),
+        ({"runs": 2}, "runs was 3 and is now 2"),
+        ({"trials": 1}, "trials was 6 and is now 1"),
+        ({"online": None}, "online_runs was 5 and is now 0"),
         ({"params": {"lr": [0.1]}}, "params was"),
         ({"online": "raycal/NoisyCartPole-v0"}, "online was 'CartPole-v1'"),
         ({"log": None, "collect": {"env": "CartPole-v1", "steps": 2000, "seed": 1}}, "log was"),
@@ -101,7 +104,10 @@ def test_a_different_study_is_refused_and_nothing_is_overwritten(settings, again
 
 
 def test_a_folder_in_use_or_with_other_files_is_refused(settings, again, tmp_path):
-    with claim(again, read_manifest(again)["identity"]), pytest.raises(raycal.InputError, match="is running"):
+    with (
+        claim(again, read_manifest(again)["identity"], read_manifest(again)["budget"]),
+        pytest.raises(raycal.InputError, match="is running"),
+    ):
         raycal.Study(**settings, out=again).run()
     (tmp_path / "study.yaml").write_text("mine")
     with pytest.raises(raycal.InputError, match=r"study\.yaml would be overwritten"):
@@ -136,6 +142,15 @@ def test_fine_tuning_a_predictor_validates_on_the_later_rows(tank, tmp_path):
     assert 0 < first["low"] < first["score"] < second["score"]
     assert first["online_score"] < pd.read_csv(tank)["level"].std()
     assert set(result.runs["model"].dropna()) == {"knn", "replay"}
+
+
+def test_a_run_along_a_short_later_log_ends_with_it(tank, tmp_path):
+    later = {"online": tank, "online_end": "2023-03-03", "online_runs": 2}
+    design = {"params": {"lr": [0, 1e-2], "hidden": 8}, "model": "replay", "runs": 1, "quiet": True}
+    result = raycal.Study(log=tank, end="2023-03-02", predict="level", **later, **design, out=tmp_path).run()
+    conditions = result.data["conditions"]
+    assert (conditions["steps"], conditions["online_steps"]) == (1381, 287)
+    assert result.online["where"] == "the later log's 287 steps" and result.best_params["lr"] == 1e-2
 
 
 def test_a_plant_log_is_a_control_task(tank, tmp_path):

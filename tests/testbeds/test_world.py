@@ -107,3 +107,10 @@ def test_a_file_with_siblings_survives_pickling_and_a_change_of_folder(tmp_path,
     for world in map(pickle.loads, worlds):
         assert world.time_limit == 500
         assert world.batch([0], [0]).states.shape == (1, 4)
+
+
+def test_a_logs_reward_expression_is_paid_in_place_of_the_environments():
+    log = collect("CartPole-v1", 200, "random")
+    log = replace(log, reward_expression=f"-abs({log.columns[2]}) - 2 * {log.action_columns[0]}")
+    step = GymWorld("CartPole-v1", log).batch([0, 0], [0, 1]).step(np.array([0, 1]))
+    np.testing.assert_allclose(step.rewards, -np.abs(step.next_states[:, 2]) - [0, 2], rtol=1e-6)

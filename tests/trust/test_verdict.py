@@ -193,3 +193,8 @@ def test_a_ranking_that_turns_on_later_rows():
     turned = check_halves([pick | {"later": 3.0}, rival])
     assert (turned.status, turned.figure) == ("doubtful", 0.5) and "later half" in turned.text
     assert {check_halves(h).status for h in (None, [], [pick | {"later": None}, rival])} == {"doubtful"}
+
+
+@pytest.mark.parametrize(("stage", "level"), [(ONLINE, "trusted"), (FIXED, "doubtful")])
+def test_only_runs_that_are_missing_in_the_models_lower_the_verdict(stage, level):
+    assert verdict(findings=Findings(race(peak, VALUES, POOLED), missing={stage}))["level"] == level

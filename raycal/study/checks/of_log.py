@@ -12,6 +12,7 @@ FIXED_ACTIONS, NARROW_ACTIONS = 0.02, 0.05  # of an action's variation that the 
 FEW_TRANSITIONS = 10
 FEW_OUTCOMES = 5
 USELESS_ERROR = 1.5
+MOST_PASSES = 1.25  # of a run over its copy's rows
 
 
 def check_log(evidence: dict[str, Any], control: bool) -> Iterator[Check]:
@@ -19,6 +20,17 @@ def check_log(evidence: dict[str, Any], control: bool) -> Iterator[Check]:
         yield _actions(evidence["actions"], evidence["transitions"])
         yield _outcome(evidence["outcomes"])
     yield from _rollouts([kind for kind in evidence["kinds"] if kind["used"]], control)
+
+
+def check_repeats(result: dict[str, Any]) -> Check:
+    """A predictor that meets the same rows again gains by learning them by heart, as it could not online."""
+    steps, copies = result["conditions"]["steps"], result["models"][0]["copies"]
+    rows = result["evidence"]["transitions"] * max(copies - 1, 1) // copies
+    found = f"A run takes {steps:,} steps, and a copy of the model has about {rows:,} rows"
+    if steps <= MOST_PASSES * rows:
+        return Check("repeats", "pass", steps / rows, f"{found}.")
+    advice = f"Log more, or give --steps {rows}."
+    return Check("repeats", "doubtful", steps / rows, f"{found}, so learning them by heart pays. {advice}")
 
 
 def _actions(actions: dict[str, Any], transitions: int) -> Check:
