@@ -12,6 +12,7 @@ from zlib import crc32
 from raycal.errors import InputError, unknown
 
 MOVED: dict[Path, Path] = {}  # on another node: a folder of the submitting machine -> its copy here
+_IMPORTED: dict[str, bytes] = {}  # a module's name -> the source that it ran
 
 
 def is_plugin(spec: str) -> bool:
@@ -34,9 +35,10 @@ def pin(spec: str) -> str:
     return spec
 
 
-def load(spec: str) -> Callable[..., Any]:
+def load(spec: str, refresh: bool = True) -> Callable[..., Any]:
     """The function or class that `spec` names. A file may import the files beside it.
 
+    With `refresh`, a file that was edited since its import, as beside a notebook, is imported again.
     Other processes may be unable to unpickle the result: send them `pin(spec)`, and load it there.
     """
     source, _, name = pin(spec).rpartition(":")
@@ -47,7 +49,7 @@ def load(spec: str) -> Callable[..., Any]:
     if source.endswith(".py") and not Path(source).is_file():
         raise InputError(f"Cannot load {spec!r}: there is no file {source}.")
     try:
-        module = _import_file(Path(source)) if source.endswith(".py") else import_module(source)
+        module = _import_file(Path(source), refresh) if source.endswith(".py") else import_module(source)
     except (Exception, SystemExit) as error:
         raise InputError(f"Importing {source} failed with {type(error).__name__}: {error}") from error
     found = getattr(module, name, None)
@@ -57,7 +59,7 @@ def load(spec: str) -> Callable[..., Any]:
     return found
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, refresh: bool) -> ModuleType:
     root = path.parent
     while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
@@ -68,7 +70,8 @@ def _import_file(path: Path) -> ModuleType:
 
     # Two folders may each hold an agent.py.
     name = f"{path.stem.replace('.', '_')}_{crc32(bytes(path)):08x}"
-    if name not in sys.modules:
+    if name not in sys.modules or (refresh and _IMPORTED.get(name) != path.read_bytes()):
+        _IMPORTED[name] = path.read_bytes()
         found = spec_from_file_location(name, path)
         assert found and found.loader
         sys.modules[name] = module_from_spec(found)

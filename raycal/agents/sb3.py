@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from raycal.agents.external import External
-from raycal.agents.params import widths
+from raycal.agents.external import External, nested
+from raycal.agents.sb3_arguments import to_arguments, to_plain
 from raycal.errors import InputError, unknown
 
 if TYPE_CHECKING:
@@ -31,9 +31,6 @@ ALGORITHMS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "SAC": (("continuous",), _TAU),
     "TD3": (("continuous",), _TAU),
 }
-# Set by raycal, or by the algorithm when it builds its policy.
-RESERVED = {"policy", "env", "seed", "device", "observation_space", "action_space", "lr_schedule"}
-THEIR_NAMES = {"lr": "learning_rate", "hidden": "policy_kwargs.net_arch"}
 
 
 class Sb3Agent(External):
@@ -54,41 +51,25 @@ class Sb3Agent(External):
         return f"{self.name} {version('stable_baselines3')}"
 
     def deployable(self, params: Mapping[str, Any]) -> Params:
-        """`net_arch` may be written like the built-in agents' `hidden`."""
-        tree = super().deployable(params)
-        policy = tree.get("policy_kwargs", {})
-        if not isinstance(policy, dict):
-            raise InputError("policy_kwargs holds settings by name, such as policy_kwargs.net_arch.")
-        if isinstance(policy.get("net_arch"), int | str):
-            policy["net_arch"] = widths(policy["net_arch"])
-        return tree
+        return to_plain(self.arguments(params))
+
+    def arguments(self, params: Mapping[str, Any]) -> Params:
+        """The algorithm's keywords, with torch's classes in place of their names."""
+        return to_arguments(self._class(), nested(params))
 
     def check(self, task: Task, params: Mapping[str, Any]) -> Params:
         import gymnasium
 
         self.require_form(task, self._forms)
         complete = self.deployable(params)
-        self._check_names(complete)
         stand_in: gymnasium.Env = gymnasium.Env()
         stand_in.observation_space, stand_in.action_space = task.observation_space, task.action_space
         try:  # only the algorithm knows which values it takes
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), redirect_stdout(None):
                 self._build(stand_in, task, complete, None, "cpu")
         except Exception as error:
             raise InputError(f"{self.name} refuses {complete}: {error}") from error
         return complete
-
-    def _check_names(self, params: Params) -> None:
-        algorithm = self._class()
-        policy = algorithm.policy_aliases["MlpPolicy"]
-        known = _arguments(algorithm) + [f"policy_kwargs.{name}" for name in _arguments(policy)]
-        for name in [*params, *(f"policy_kwargs.{name}" for name in params.get("policy_kwargs", {}))]:
-            if name in THEIR_NAMES:
-                raise InputError(
-                    f"Unknown hyperparameter {name!r} of {self.name}. Did you mean {THEIR_NAMES[name]!r}?"
-                )
-            if name not in known:
-                raise unknown("hyperparameter", name, known)
 
     def _class(self) -> Any:
         import stable_baselines3
@@ -96,17 +77,12 @@ class Sb3Agent(External):
         return getattr(stable_baselines3, self._algorithm)
 
     def _build(self, env: gymnasium.Env, task: Task, params: Params, seed: int | None, device: str) -> Any:
-        import torch
         from stable_baselines3.common.logger import Logger
 
         from raycal.agents.scaled import ScaledEnv
 
-        params = self.deployable(params)
-        policy = params.get("policy_kwargs", {})
-        for name, module in (("activation_fn", torch.nn), ("optimizer_class", torch.optim)):
-            if isinstance(policy.get(name), str):
-                policy[name] = getattr(module, policy[name])
-        model = self._class()("MlpPolicy", ScaledEnv.of(env, task), seed=seed, device=device, **params)
+        arguments = self.arguments(params)
+        model = self._class()("MlpPolicy", ScaledEnv.of(env, task), seed=seed, device=device, **arguments)
         model.set_logger(Logger(None, []))  # its default leaves a folder behind for every run
         return model
 
@@ -119,9 +95,3 @@ class Sb3Agent(External):
                 env.diverged |= not all(weights.isfinite().all() for weights in model.policy.parameters())
 
         return train
-
-
-def _arguments(function: Any) -> list[str]:
-    return [
-        name for name in inspect.signature(function).parameters if name not in RESERVED and name[0] != "_"
-    ]

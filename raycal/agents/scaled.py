@@ -12,25 +12,23 @@ from gymnasium import spaces
 
 from raycal.errors import InputError
 from raycal.files import write_text
+from raycal.logs.log import Log
 from raycal.logs.scaling import Scaling
 from raycal.task import Task
 
 FORMAT = 1
+MATCHING = "raycal.Result.load(folder).env(make_env) fits an environment to the log, and scales it."
 
 
-class ScaledEnv(gymnasium.Wrapper):
+class ScaledEnv(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     """Shows scaled observations, and maps continuous actions from [-1, 1] to the logged range."""
 
     def __init__(self, env: gymnasium.Env, scaling: dict[str, Any]) -> None:
-        super().__init__(env)
+        gymnasium.utils.RecordConstructorArgs.__init__(self, scaling=scaling)
+        gymnasium.Wrapper.__init__(self, env)
+        _require_match(env, scaling)
         self.scaling = Scaling(*(np.array(scaling[name], np.float32) for name in ("centre", "radius")))
-        shape = self.scaling.centre.shape
-        if env.observation_space.shape != shape:
-            raise InputError(
-                f"The scaling is for {shape[0]} observations, and the environment has "
-                f"{env.observation_space}. Give it the log's columns, in the log's order."
-            )
-        self.observation_space = spaces.Box(-np.inf, np.inf, shape)
+        self.observation_space = spaces.Box(-np.inf, np.inf, self.scaling.centre.shape)
         self._actions = None
         if scaling["actions"] is not None:
             low, high = np.array(scaling["actions"], np.float32)
@@ -43,7 +41,14 @@ class ScaledEnv(gymnasium.Wrapper):
 
     @classmethod
     def load(cls, env: gymnasium.Env, path: str | Path) -> ScaledEnv:
-        """Wraps `env`, which works in the log's own units, in the scaling that a study saved."""
+        """Wraps `env`, which works in the log's own units, in a study's scaling: its file or its folder."""
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(
+                f"ScaledEnv.load takes a gymnasium.Env and then a path, and was given a {type(env).__name__} "
+                "first. Of a vector of environments, wrap each one."
+            )
+        if Path(path).is_dir():
+            path = Path(path, "scaling.json")
         try:
             scaling = json.loads(Path(path).read_bytes())
         except (OSError, ValueError) as error:
@@ -65,9 +70,32 @@ class ScaledEnv(gymnasium.Wrapper):
         return self.scaling.apply(np.asarray(state, np.float32)), reward, terminated, truncated, info
 
 
-def save_scaling(task: Task, path: str | Path, columns: tuple[str, ...] = ()) -> None:
-    """`columns` names the observations, for whoever reads the file."""
-    write_text(path, json.dumps(_describe(task) | {"columns": columns}, indent=1) + "\n")
+def save_scaling(task: Task, path: str | Path, log: Log) -> None:
+    """With the columns' names and what each discrete action stands for, for whoever reads the file."""
+    choices = None if log.action_values is None else log.action_values.tolist()
+    named = {"columns": log.columns, "action_columns": log.action_columns, "choices": choices}
+    write_text(path, json.dumps(_describe(task) | named, indent=1) + "\n")
+
+
+def _require_match(env: gymnasium.Env, scaling: dict[str, Any]) -> None:
+    """An agent would run on most of these mistakes, but not as it was tuned."""
+    if env.has_wrapper_attr("scaling") and isinstance(env.get_wrapper_attr("scaling"), Scaling):
+        raise InputError("This environment is scaled already. Wrap the one that has the log's own units.")
+    columns, acted = len(scaling["centre"]), env.action_space
+    if env.observation_space.shape != (columns,):
+        raise InputError(
+            f"The scaling is for {columns} observations, and the environment has {env.observation_space}. "
+            f"It needs the log's columns, in the log's order. {MATCHING}"
+        )
+    if choices := scaling.get("choices"):
+        tuned, fits = f"{len(choices)} discrete actions", getattr(acted, "n", None) == len(choices)
+    elif ranges := scaling["actions"]:
+        tuned = f"{len(ranges[0])} continuous action columns"
+        fits = isinstance(acted, spaces.Box) and acted.shape == (len(ranges[0]),)
+    else:
+        return
+    if not fits:
+        raise InputError(f"The agent was tuned with {tuned}, and the environment takes {acted}. {MATCHING}")
 
 
 def _describe(task: Task) -> dict[str, Any]:

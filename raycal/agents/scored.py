@@ -6,11 +6,12 @@ import random
 import re
 import sys
 from collections.abc import Callable
-from math import hypot
+from math import hypot, prod
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from raycal.agents.trace import ABANDONED, TERMINATED, TRUNCATED, Trace
 from raycal.errors import StudyError
@@ -39,6 +40,7 @@ class ScoredEnv(gymnasium.Env):
     def __init__(self, env: gymnasium.Env, task: Task, seed: int, steps: int) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.action_space.seed(seed)
+        self.spec = EnvSpec("raycal/Run-v0", max_episode_steps=task.time_limit)
         self.diverged = False
         self._env, self._task, self._steps = env, task, steps
         self._seed: int | None = seed
@@ -78,12 +80,9 @@ class ScoredEnv(gymnasium.Env):
         if self._state is None:
             raise gymnasium.error.ResetNeeded("Call env.reset() first, and after terminated or truncated.")
         if not (self._discrete and isinstance(action, int | np.integer)):
-            numbers = np.asarray(action).ravel().tolist()
-            if not hypot(*numbers) < LARGEST_ACTION:  # also true of NaN
-                self.diverged = True
-                raise Diverged
+            action = self._plain(action)
             if self._predicts:
-                (self._trace.predictions[0, t],) = numbers
+                self._trace.predictions[0, t] = action[0]
         result = state, reward, terminated, truncated, info = self._env.step(action)
         self._rewards[t], self.taken = reward, t + 1
         outside = info.get("outside")
@@ -95,6 +94,20 @@ class ScoredEnv(gymnasium.Env):
         else:
             self._state = state
         return result
+
+    def _plain(self, action: Any) -> Any:
+        """The action in its space's own form, so that a model and a true environment take the same ones."""
+        array, shape = np.asarray(action), self.action_space.shape or ()
+        numbers = array.ravel().tolist()
+        if array.dtype.kind in "biuf" and len(numbers) == prod(shape):
+            if not hypot(*numbers) < LARGEST_ACTION:  # also true of NaN
+                self.diverged = True
+                raise Diverged
+            if not self._discrete:
+                return array.astype(self.action_space.dtype, copy=False).reshape(shape)
+            if numbers[0] == int(numbers[0]):
+                return int(numbers[0])
+        raise ValueError(f"The action {action!r} is not in {self.action_space}.")
 
     def trace(self) -> Trace:
         self._trace.diverged[0] = self.diverged
@@ -114,6 +127,9 @@ def scored_run(
         train(scored, seed)
     except Stop as stop:
         scored.diverged |= isinstance(stop, Diverged)
+    except SystemExit as leaving:  # it would take the worker with it
+        if leaving.code:
+            raise StudyError(f"{name} called sys.exit({leaving.code!r}).") from leaving
     except (ValueError, RuntimeError, ArithmeticError) as error:
         if not (isinstance(error, OverflowError | FloatingPointError) or NAN_ERROR.search(str(error))):
             raise
@@ -121,8 +137,11 @@ def scored_run(
     finally:
         env.close()
     if scored.taken < steps and not scored.diverged:
-        raise StudyError(
-            f"{name} returned after {scored.taken:,} of {steps:,} steps. It must call env.step that many "
-            "times, with env.reset() whenever an episode ends."
+        fix = (
+            "It must call env.step that many times, with env.reset() whenever an episode ends. "
+            "Running on is fine: raycal stops it."
+            if scored.taken
+            else "It must step the env that it is given, and not a copy or one of its own."
         )
+        raise StudyError(f"{name} returned after {scored.taken:,} of {steps:,} steps. {fix}")
     return scored.trace()

@@ -9,11 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from raycal.errors import InputError
 from raycal.report.words import settings_text
 from raycal.study.folder import read_json
 
 if TYPE_CHECKING:
+    import gymnasium
     import optuna
+
+    from raycal.testbeds.world import EnvSource
 
 COLUMNS = ("score", "low", "high", "runs", "diverged", "online_score", "shortlisted", "outside", "params")
 
@@ -42,7 +46,35 @@ class Result:
 
     @property
     def best_params(self) -> dict[str, Any]:
+        """The pick, under the names that the study searched."""
         return self.data["best_params"]
+
+    @property
+    def best_arguments(self) -> dict[str, Any]:
+        """The pick as the agent takes it: nested, and for Stable-Baselines3 with torch's classes."""
+        from raycal.agents.external import nested
+        from raycal.agents.sb3 import Sb3Agent
+
+        agent = self.data["conditions"]["agent"]
+        if agent.startswith("sb3:"):
+            return Sb3Agent(agent.removeprefix("sb3:")).arguments(self.best_params)
+        return nested(self.best_params)
+
+    def env(self, source: EnvSource) -> gymnasium.Env:
+        """An environment as the agent was tuned for it: with the log's columns and actions, and its scaling.
+
+        `source` is what `online` takes: a Gymnasium id, `file.py:make_env`, or a function that makes one.
+        """
+        from raycal.agents.scaled import ScaledEnv
+        from raycal.models.kinds import load_model
+        from raycal.testbeds.world import GymWorld
+
+        conditions = self.data["conditions"]
+        if conditions["task"] == "prediction":
+            raise InputError("A predictor has no environment. Scale its readings as scaling.json says.")
+        log = load_model(self.out / "models" / f"{self.data['models'][0]['kind']}.npz").log
+        env = GymWorld(source, log).env()
+        return ScaledEnv.load(env, self.out / conditions["scaling"]) if conditions["scaling"] else env
 
     @property
     def shortlist(self) -> list[dict[str, Any]]:

@@ -5,19 +5,23 @@ import subprocess
 import sys
 from contextlib import suppress
 from itertools import count
+from types import ModuleType
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
+from ray import cloudpickle
 
+from raycal import plugins
 from raycal.agents.kinds import find_agent
 from raycal.agents.scaled import ScaledEnv, save_scaling
-from raycal.agents.scored import scored_run
+from raycal.agents.scored import ScoredEnv, scored_run
 from raycal.agents.scoring import score
 from raycal.agents.trace import ABANDONED
 from raycal.errors import InputError, StudyError
 from tests.agents.probes import ProbeWorld, drifting, make_task
+from tests.models.logs import cart_log
 
 AGENT = """
 from pathlib import Path
@@ -83,14 +87,96 @@ def test_a_file_runs_alike_in_another_process_and_folder(tmp_path, monkeypatch):
         agent.start(world.task, {}, [0])
 
 
-def test_a_function_with_other_arguments_is_refused():
-    with pytest.raises(InputError, match=r"must take \(env, params, seed, steps\)"):
-        find_agent("json:dumps")
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def train(env, params): pass", r"must take \(env, params, seed, steps\)"),
+        ("def train(env, params, steps, seed): pass", r"must take \(env, params, seed, steps\)"),
+        ("def train(env, params, seed, steps): yield", "would not train anything"),
+        ("class train:\n def __init__(self, *given): pass", "would not train anything"),
+    ],
+)
+def test_what_is_no_train_function_is_refused_until_it_is_mended(code, message, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    spec, file = f"{tmp_path}/agent.py:train", tmp_path / "agent.py"
+    file.write_text(code)
+    with pytest.raises(InputError, match=message):
+        find_agent(spec)
+    file.write_text("def train(plant, config, seed, steps, more=0): return 1")
+    find_agent(spec)
+    file.write_text("def train(*given): return 2")
+    assert (plugins.load(spec, refresh=False)(*range(4)), plugins.load(spec)()) == (1, 2)
+
+
+def test_a_notebooks_function_runs_in_another_process_and_its_changes_are_noticed(monkeypatch):
+    cell = """
+class Policy:
+    def act(self):
+        return [PUSH, PUSH]
+PUSH = 11
+def train(env, params, seed, steps):
+    env.reset()
+    while True:
+        if any(env.step(Policy().act())[2:4]):
+            env.reset()
+"""
+
+    def agent(code):
+        monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))
+        exec(code, vars(sys.modules["__main__"]))
+        return find_agent("__main__:train")
+
+    before = agent(cell).fingerprint
+    assert agent("runs = reset = 5\n" + cell).fingerprint == before
+    assert agent(cell.replace("11", "12")).fingerprint != before
+    assert agent(cell.replace("PUSH]", "-PUSH]")).fingerprint != before
+    world = drifting("continuous")
+    here = agent(cell).run(world, world.task, {}, [0], [2], 30).rewards.sum()
+    code = (
+        "import pickle, sys; from tests.agents.probes import drifting; w = drifting('continuous');"
+        "print(pickle.load(sys.stdin.buffer).run(w, w.task, {}, [0], [2], 30).rewards.sum())"
+    )
+    there = subprocess.check_output([sys.executable, "-c", code], input=cloudpickle.dumps(agent(cell)))
+    assert float(there) == pytest.approx(here)
+
+
+@pytest.mark.parametrize(
+    ("form", "action", "plain"),
+    [
+        ("discrete", torch.tensor([[1]]), 1),
+        ("discrete", 1.0, 1),
+        ("continuous", [[11, 12]], np.array([11, 12], np.float32)),
+    ],
+)
+def test_every_world_gets_an_action_in_its_spaces_own_form(form, action, plain):
+    world, taken = steady(1, form, time_limit=7), []
+    env = gymnasium.wrappers.TransformAction(world.env(), lambda given: taken.append(given) or given, None)
+    scored = ScoredEnv(env, world.task, 0, 5)
+    scored.reset()
+    scored.step(action)
+    assert repr(taken) == repr([plain]) and scored.spec.max_episode_steps == 7
+
+
+@pytest.mark.parametrize(
+    ("form", "action"),
+    [("discrete", 0.7), ("discrete", [0, 1]), ("continuous", None), ("prediction", [1, 2])],
+)
+def test_what_is_no_action_is_an_error(form, action):
+    with pytest.raises(ValueError, match="is not in"):
+        run(lambda env: (env.reset(), env.step(action)), steady(1, form))
+
+
+def test_an_exit_ends_the_run_and_not_the_worker():
+    assert run(lambda env: (env.reset(), env.step(0), sys.exit()), steady(3), steps=1).rewards.sum() == 3
+    with pytest.raises(StudyError, match=r"sys.exit\(2\)"):
+        run(lambda env: sys.exit(2), steady(3))
 
 
 def test_an_early_return_is_an_error_and_an_exception_propagates():
     with pytest.raises(StudyError, match="after 1 of 20 steps"):
         run(lambda env: (env.reset(), env.step(0)), steady(1))
+    with pytest.raises(StudyError, match="not a copy or one of its own"):
+        run(lambda env: None, steady(1))
     with pytest.raises(ValueError, match="banana"):
         run(lambda env: int("banana"), steady(1))
     with pytest.raises(gymnasium.error.ResetNeeded):
@@ -149,12 +235,18 @@ def test_leaving_is_recorded_as_in_a_batch():
 def test_the_saved_scaling_wraps_an_env(tmp_path):
     task = make_task("continuous", centre=10, radius=2)
     world = ProbeWorld(task, lambda rng: [8, 14], lambda state, action, rng: (action, 0, False))
-    save_scaling(task, tmp_path / "scaling.json")
+    save_scaling(task, tmp_path / "scaling.json", cart_log("continuous"))
     env = ScaledEnv.load(world.env(), tmp_path / "scaling.json")
     assert env.reset()[0].tolist() == [-1, 2]
     assert env.step(np.array([-1, 0.5]))[0].tolist() == [0, 1.5]  # the actions 10 and 13
     with pytest.raises(InputError, match="for 2 observations"):
         ScaledEnv.load(drifting("continuous").env(), tmp_path / "scaling.json")
+    with pytest.raises(InputError, match="scaled already"):
+        ScaledEnv.load(gymnasium.Wrapper(env), tmp_path)
+    with pytest.raises(InputError, match="2 continuous action columns, and the environment takes Discrete"):
+        ScaledEnv.load(steady(1).env(), tmp_path)
+    with pytest.raises(InputError, match="wrap each one"):
+        ScaledEnv.load(gymnasium.make_vec("MountainCar-v0", 2), tmp_path)
 
 
 class TestSb3:
@@ -174,6 +266,27 @@ class TestSb3:
         assert (
             (trace.rewards[0] == trace.rewards[1]).all() and trace.rewards.all() and not trace.diverged.any()
         )
+
+    def test_values_take_the_types_that_the_algorithm_declares(self):
+        agent = find_agent("sb3:SAC")
+        given = {"buffer_size": 1e4, "train_freq": [1, "episode"], "ent_coef": "auto"}
+        policy = {
+            "net_arch.pi": "8x4",
+            "net_arch.qf": 8,
+            "activation_fn": "nn.relu",
+            "optimizer_class": "sgd",
+        }
+        given |= {f"policy_kwargs.{name}": value for name, value in policy.items()}
+        plain, arguments = agent.check(make_task("continuous"), given), agent.arguments(given)
+        shape = {"pi": [8, 4], "qf": [8, 8]}
+        assert plain["policy_kwargs"] == {
+            "net_arch": shape,
+            "activation_fn": "ReLU",
+            "optimizer_class": "SGD",
+        }
+        assert repr([plain["buffer_size"], plain["train_freq"]]) == "[10000, [1, 'episode']]"
+        assert arguments["train_freq"] == (1, "episode") and agent.arguments(plain) == arguments
+        assert arguments["policy_kwargs"]["optimizer_class"] is torch.optim.SGD
 
     def test_it_learns_actions_far_from_zero(self):
         task = make_task("continuous", 1, 1, centre=500, time_limit=2)
@@ -198,6 +311,14 @@ class TestSb3:
             ("PPO", {"policy_kwargs.net_ark": 8}, "Did you mean 'policy_kwargs.net_arch'"),
             ("PPO", {"seed": 1}, "Unknown hyperparameter 'seed'"),
             ("PPO", {"batch_size": 1}, "refuses"),
+            ("PPO", {"total_timesteps": 1}, "--steps"),
+            ("PPO", {"n_epochs": 5.5}, "randint"),
+            ("PPO", {"n_epochs": 0}, "at least 1"),
+            ("PPO", {"gamma": 99}, "between 0 and 1"),
+            ("PPO", {"ent_coef": "auto"}, "valid number"),
+            ("PPO", {"policy_kwargs.net_arch.qf": 8}, "Choose from: pi, vf"),
+            ("PPO", {"policy_kwargs.net_arch": 0}, "needs a unit"),
+            ("PPO", {"policy_kwargs.activation_fn": "Tan"}, "Did you mean 'Tanh'"),
         ],
     )
     def test_bad_input_is_refused(self, name, params, message):
