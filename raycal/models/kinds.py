@@ -75,6 +75,10 @@ def fit(
     """Learn a calibration model. One copy uses the whole log; of several, each leaves one block out."""
     if not isinstance(log, Log):
         raise InputError(f"fit takes a Log, not a {type(log).__name__}. Call raycal.read_log on it first.")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"The seed must be a whole number from 0 on, not {seed!r}.")
+    if model == "auto":
+        raise InputError("'auto' is a study's way to choose among kinds. Name one, such as 'local-knn'.")
     return learn(unfitted(log, Task.from_log(log), model, copies, blocks, settings), seed, progress, device)
 
 

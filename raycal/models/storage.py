@@ -52,6 +52,8 @@ def read_model(path: str | Path, find_kind: Callable[[str], type[Model]]) -> Mod
             arrays = dict(file)
         header = json.loads(arrays["header"].tobytes())
         version = header["format"]
+    except IsADirectoryError:
+        raise InputError(f"{str(path)!r} is a folder. A study keeps its models as models/KIND.npz.") from None
     except OSError as error:
         raise InputError(f"Cannot read the model {str(path)!r}: {error.strerror}.") from None
     except (ValueError, KeyError, TypeError, EOFError, BadZipFile):

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
+
+from raycal.errors import InputError
 
 if TYPE_CHECKING:
     from raycal.models.model import Model
@@ -38,11 +41,9 @@ class ModelEnv(gymnasium.Env):
         return self._simulator.states[0].copy(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        if self._choices:
-            if not 0 <= action < self._choices:
-                raise ValueError(f"The action {action!r} is not in {self.action_space}.")
+        if isinstance(action, int | np.integer) and 0 <= action < self._choices:
             self._actions[0] = action
-        elif self._continuous:
+        elif self._choices or self._continuous:
             self._actions = _checked(self._model, action, 1)
         states, rewards, terminated, truncated, outside = self._simulator.step(self._actions)
         ended, cut = terminated.item(), truncated.item()
@@ -54,6 +55,8 @@ class ModelVectorEnv(VectorEnv):
     """Runs in lock-step. One whose episode ends starts again in the same step, with `info["final_obs"]`."""
 
     def __init__(self, model: Model, copies: list[int]) -> None:
+        if not copies:
+            raise InputError("A vector of environments needs at least one run.")
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.num_envs = len(copies)
         self.single_observation_space = model.task.observation_space
@@ -81,14 +84,13 @@ class ModelVectorEnv(VectorEnv):
 
 def _checked(model: Model, actions: Any, runs: int) -> np.ndarray:
     """A user's actions in the form that a simulator takes on trust."""
-    values = model.log.action_values
-    array: np.ndarray
-    if values is not None:
-        array = np.array(actions, np.int64).reshape(runs)
-        valid = array.min() >= 0 and array.max() < len(values)
-    else:
-        array = np.array(actions, np.float32).reshape(runs, *model.task.action_space.shape or ())
-        valid = model.log.actions is None or np.isfinite(array).all()
-    if not valid:
-        raise ValueError(f"The action {actions!r} is not in {model.task.action_space}.")
-    return array
+    values, array = model.log.action_values, np.asarray(actions)
+    shape = (runs, *(model.task.action_space.shape or ()))
+    if array.dtype.kind in "biuf" and array.size == prod(shape):
+        if values is not None:
+            if ((array >= 0) & (array < len(values)) & (array == np.floor(array))).all():
+                return array.astype(np.int64).reshape(shape)
+        elif np.isfinite(array := array.astype(np.float32)).all() or model.log.actions is None:
+            return array.reshape(shape)
+    each = f" for each of {runs} runs" if runs > 1 else ""
+    raise ValueError(f"The action {actions!r} is not in {model.task.action_space}{each}.")

@@ -19,12 +19,18 @@ SUPPORTED = [(kind, form) for kind, form in PAIRS if form in find_model(kind).fo
 
 
 LEARNED = [kind for kind in MODELS if kind not in ("replay", "static")]
+DISCRETE = [kind for kind in LEARNED if (kind, "discrete") in SUPPORTED]
 
 
 def brief(kind):
     """Settings that shorten a network's training."""
     fields = find_model(kind).settings_class.model_fields
     return {"epochs": 8} if "epochs" in fields else {"updates": 50} if "updates" in fields else {}
+
+
+def unbounded(kind):
+    """Settings under which no step leaves the data, where the kind has any."""
+    return {"reach": None} if "reach" in find_model(kind).settings_class.model_fields else {}
 
 
 @cache
@@ -40,6 +46,11 @@ def model(request):
 def assert_same_runs(first, second):
     for ours, theirs in zip(first, second, strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_kind_bears_its_name_in_the_table(kind):
+    assert find_model(kind).kind == kind
 
 
 @pytest.mark.parametrize(("kind", "form"), sorted(set(PAIRS) - set(SUPPORTED)))
@@ -80,8 +91,7 @@ def test_a_copied_env_goes_on_as_the_original_does(model):
         np.testing.assert_array_equal(env.step(action)[0], twin.step(action)[0])
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("kind", LEARNED)
+@pytest.mark.parametrize(("kind", "form"), [pair for pair in SUPPORTED if pair[0] in LEARNED])
 def test_predicts_held_out_steps(kind, form):
     model = fitted(kind, form)
     log, held = model.log, np.flatnonzero(model.blocks == 0)
@@ -93,7 +103,27 @@ def test_predicts_held_out_steps(kind, form):
         assert np.abs(predicted - true).mean() < 0.1 * np.abs(true).mean()
 
 
-@pytest.mark.parametrize("kind", LEARNED)
+@pytest.mark.parametrize(
+    ("kind", "form"), [(kind, form) for kind, form in SUPPORTED if kind in LEARNED and form != "prediction"]
+)
+def test_episodes_end_and_pay_as_in_the_log(kind, form):
+    model = fitted(kind, form)
+    own = np.flatnonzero(model.blocks != 0)
+    step, terminal = one_step(model, own), model.log.terminal[own]
+    inside = ~step.outside
+    assert step.terminated[inside & terminal].mean() > 0.3
+    assert step.terminated[inside & ~terminal].mean() < 0.03
+    np.testing.assert_allclose(step.rewards[inside], -1, atol=0.05)
+
+
+@pytest.mark.parametrize("kind", DISCRETE)
+def test_the_same_seed_learns_the_same(kind):
+    first = fitted(kind, "discrete")
+    second = raycal.fit(first.log, kind, copies=3, **brief(kind))
+    assert_same_runs(roll(first, [0, 1], [1, 2], 60), roll(second, [0, 1], [1, 2], 60))
+
+
+@pytest.mark.parametrize("kind", DISCRETE)
 def test_a_copy_learns_nothing_from_its_block(kind):
     """Block 0 gets other actions and rewards. Only the other copies may notice."""
     log = cart_log("discrete")
@@ -105,7 +135,9 @@ def test_a_copy_learns_nothing_from_its_block(kind):
         rewards=np.where(held, np.roll(log.rewards, 7), log.rewards).astype(np.float32),
     )
     log = replace(log, rewards=log.rewards.astype(np.float32))
-    first, second = (raycal.fit(each, kind, copies=3, reach=None, **brief(kind)) for each in (log, altered))
+    first, second = (
+        raycal.fit(each, kind, copies=3, **unbounded(kind), **brief(kind)) for each in (log, altered)
+    )
     for field in ("next_states", "rewards"):
         own, other = (
             np.abs(np.subtract(*(getattr(roll(m, [copy], [0], 30), field) for m in (first, second)))).max()
@@ -114,7 +146,7 @@ def test_a_copy_learns_nothing_from_its_block(kind):
         assert own < 1e-4 and other > 1e-2
 
 
-@pytest.mark.parametrize("kind", LEARNED)
+@pytest.mark.parametrize("kind", DISCRETE)
 def test_an_action_logged_only_far_away_is_outside_the_data(kind):
     rng = np.random.default_rng(0)
     starts = np.r_[rng.uniform(0, 1, 200), rng.uniform(9, 10, 200)]
@@ -158,3 +190,37 @@ def test_the_vector_env_steps_as_single_envs_do(model):
                 np.testing.assert_array_equal(state, info["final_obs"][i])
                 state, _ = env.reset()
             np.testing.assert_array_equal(state, states[i])
+
+
+@pytest.mark.parametrize(
+    ("form", "action"),
+    [("discrete", a) for a in (0.7, 3, -1, [0, 1], None, np.nan)]
+    + [("continuous", a) for a in ([0, 1], "up")],
+)
+def test_an_action_outside_the_space_is_refused(form, action):
+    model = fitted("static", form)
+    for env in (model.env(), model.vector_env(1)):
+        with pytest.raises(ValueError, match="is not in"):
+            env.step(action)
+
+
+@pytest.mark.parametrize("action", [2.0, np.array(2), np.array([2])])
+def test_a_discrete_action_may_be_any_one_whole_number(action):
+    envs = [fitted("local-knn", "discrete").env() for _ in range(2)]
+    for env in envs:
+        env.reset(seed=0)
+    np.testing.assert_array_equal(envs[0].step(action)[0], envs[1].step(2)[0])
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: raycal.fit(cart_log("discrete"), "auto"), "Name one"),
+        (lambda: raycal.fit(cart_log("discrete"), seed=None), "seed must be a whole number"),
+        (lambda: fitted("static", "discrete").vector_env(0), "at least one run"),
+        (lambda: raycal.load_model("."), "models/KIND.npz"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_fix(mistake, message):
+    with pytest.raises(raycal.InputError, match=message):
+        mistake()
