@@ -66,8 +66,6 @@ class Model:
 
     def vector_env(self, runs: int) -> ModelVectorEnv:
         """A `gymnasium.vector.VectorEnv` whose runs take the copies in turn."""
-        if runs < 1:
-            raise InputError(f"A vector of environments needs at least one run, not {runs}.")
         return ModelVectorEnv(self, [run % self.copies for run in range(runs)])
 
     def save(self, path: str | Path) -> None:
