@@ -120,7 +120,7 @@ def resample(pool: list[list[Run]], job: Job) -> list[Run]:
     return job.runs(pool[job.candidate][derive_seed(cell.seed) % RUNS].score for cell in job.cells)
 
 
-def compare_racing(grid: dict[str, Any], rule: str, studies: int) -> None:
+def compare_racing(grid: dict[str, Any], plan: Plan, studies: int) -> None:
     print("| Environment | Runs | Fewer than in full | Regret | Regret in full |\n|---|---|---|---|---|")
     rows = {}
     for environment in ENVIRONMENTS:
@@ -129,7 +129,7 @@ def compare_racing(grid: dict[str, Any], rule: str, studies: int) -> None:
         regrets = np.array([regret(candidate, truth) for candidate in range(len(pool))], float)
         row = []
         for seed in range(studies):
-            plans = [Plan(seed=seed, rule=rule, racing=racing) for racing in (True, False)]
+            plans = [replace(plan, seed=seed, racing=racing) for racing in (True, False)]
             outcomes = [finish(partial(resample, pool), grid, plan) for plan in plans]
             row.append(
                 [len(o.runs) for o in outcomes] + [regrets[o.candidates[0].candidate] for o in outcomes]
@@ -147,14 +147,16 @@ def compare_racing(grid: dict[str, Any], rule: str, studies: int) -> None:
 @click.option("--only", type=click.Choice(["optuna", "racing"]))
 @click.option("--grid", type=click.Choice(list(GRIDS)), default="main")
 @click.option("--rule", type=click.Choice(RULES), default=Plan.rule)
+@click.option("--two-kinds", is_flag=True, help="Race as a study in two kinds of model does.")
 @click.option(
     "--studies", type=click.IntRange(2), help="Per row: by default 20 for Optuna and 100 for racing."
 )
-def main(only: str | None, grid: str, rule: str, studies: int | None) -> None:
+def main(only: str | None, grid: str, rule: str, two_kinds: bool, studies: int | None) -> None:
     if only in (None, "optuna"):
         compare_sources(studies or 20)
     if only in (None, "racing"):
-        compare_racing(GRIDS[grid], rule, studies or 100)
+        plan = Plan(rule=rule, copies=10, runs=5) if two_kinds else Plan(rule=rule)
+        compare_racing(GRIDS[grid], plan, studies or 100)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,13 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+# What a task of each form has, for the message that an agent or a model does not suit it.
+FORMS = {
+    "discrete": "discrete actions",
+    "continuous": "continuous actions",
+    "prediction": "a sensor to predict",
+}
+
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the fix; a command exits with status 2."""
@@ -17,6 +24,6 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     names = {option.casefold(): option for option in known}
     close = get_close_matches(name.casefold(), names, n=1, cutoff=0.5)
     close = close or [key for key in names if name.casefold() in key or key in name.casefold()]
-    hint = f" Did you mean {names[close[0]]!r}?" if close else ""
+    hint = f" Did you mean '{names[close[0]]}'?" if close else ""
     listed = ", ".join(list(names.values())[:20]) + (", ..." if len(names) > 20 else "")
-    return InputError(f"Unknown {what} {name!r}.{hint} Choose from: {listed or 'nothing'}.")
+    return InputError(f"Unknown {what} '{name}'.{hint} Choose from: {listed or 'nothing'}.")

@@ -1,4 +1,4 @@
-"""Writing a file so that a reader, or a crash, sees all of it or none."""
+"""Writing files: so that a reader, or a crash, sees all of one or none, and so that text stays text."""
 
 import os
 from collections.abc import Iterator
@@ -26,3 +26,8 @@ def replacing(path: str | Path) -> Iterator[BinaryIO]:
 def write_text(path: str | Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def csv_text(text: str) -> str:
+    """With a leading apostrophe, if a spreadsheet would run it as a formula."""
+    return f"'{text}" if text.startswith(tuple("=+-@\t\r")) else text

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from raycal.errors import InputError
+from raycal.errors import FORMS, InputError
 
 if TYPE_CHECKING:
     from raycal.agents.learner import Arrays, Params
@@ -15,11 +15,6 @@ if TYPE_CHECKING:
     from raycal.batch import World
     from raycal.task import Task
 
-FORMS = {
-    "discrete": "discrete actions",
-    "continuous": "continuous actions",
-    "prediction": "a sensor to predict",
-}
 DEFAULTS = {"discrete": "dqn", "continuous": "sac", "prediction": "td"}
 
 

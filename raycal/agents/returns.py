@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from raycal.agents.scoring import CURVE_POINTS, Metric
 from raycal.agents.trace import ABANDONED, GOES_ON, TERMINATED, Trace
 from raycal.kernels import kernel
 from raycal.task import Task
 
+CURVE_POINTS = 20
 
-def score_run(trace: Trace, run: int, task: Task, metric: Metric, first: int) -> tuple[float, np.ndarray]:
+
+def score_run(trace: Trace, run: int, task: Task, metric: str, first: int) -> tuple[float, np.ndarray]:
     """The score from step `first` on, and the whole run's learning curve."""
     rewards, ends = trace.rewards[run].astype(float), trace.ends[run]
     if task.form == "prediction":
@@ -52,7 +53,7 @@ def _typical_return(task: Task) -> float:
 
 
 def _carried_returns(
-    rewards: np.ndarray, ends: np.ndarray, task: Task, metric: Metric, first: int
+    rewards: np.ndarray, ends: np.ndarray, task: Task, metric: str, first: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each step's episode return and weight. The unfinished last episode has no weight."""
     last = np.flatnonzero(ends != GOES_ON)

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from raycal.errors import InputError
 from raycal.files import write_text
 from raycal.logs.log import Log
-from raycal.logs.scaling import Scaling
+from raycal.logs.scaling import CLIP, Scaling
 from raycal.task import Task
 
 FORMAT = 1
@@ -28,7 +28,7 @@ class ScaledEnv(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         gymnasium.Wrapper.__init__(self, env)
         _require_match(env, scaling)
         self.scaling = Scaling(*(np.array(scaling[name], np.float32) for name in ("centre", "radius")))
-        self.observation_space = spaces.Box(-np.inf, np.inf, self.scaling.centre.shape)
+        self.observation_space = spaces.Box(-CLIP, CLIP, self.scaling.centre.shape)
         self._actions = None
         if scaling["actions"] is not None:
             low, high = np.array(scaling["actions"], np.float32)
@@ -61,13 +61,13 @@ class ScaledEnv(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         state, info = self.env.reset(seed=seed, options=options)
-        return self.scaling.apply(np.asarray(state, np.float32)), info
+        return self.scaling.clipped(np.asarray(state, np.float32)), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
         if self._actions is not None:
             action = self._actions.undo(np.clip(action, -1, 1))
         state, reward, terminated, truncated, info = self.env.step(action)
-        return self.scaling.apply(np.asarray(state, np.float32)), reward, terminated, truncated, info
+        return self.scaling.clipped(np.asarray(state, np.float32)), reward, terminated, truncated, info
 
 
 def save_scaling(task: Task, path: str | Path, log: Log) -> None:
@@ -104,5 +104,6 @@ def _describe(task: Task) -> dict[str, Any]:
         "format": FORMAT,
         "centre": task.scaling.centre.tolist(),
         "radius": task.scaling.radius.tolist(),
+        "clip": CLIP,
         "actions": [box.low.tolist(), box.high.tolist()] if task.form == "continuous" else None,
     }

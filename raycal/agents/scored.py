@@ -38,7 +38,8 @@ class ScoredEnv(gymnasium.Env):
     """Records a run of `steps` steps. The seed is raycal's, and no use of `reset` pays."""
 
     def __init__(self, env: gymnasium.Env, task: Task, seed: int, steps: int) -> None:
-        self.observation_space, self.action_space = env.observation_space, env.action_space
+        # The log's, also online: an agent that scales by its spaces must be the same agent in both.
+        self.observation_space, self.action_space = task.observation_space, task.action_space
         self.action_space.seed(seed)
         self.spec = EnvSpec("raycal/Run-v0", max_episode_steps=task.time_limit)
         self.diverged = False

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from raycal.task import Task
 
 Metric = Literal["steps", "episodes", "rmse", "nrmse"]
-CURVE_POINTS = 20
 
 
 class Scoring(Settings):
@@ -68,7 +67,7 @@ def score(trace: Trace, task: Task, scoring: Scoring | None = None) -> Scores:
     # Imported here, since the command line loads `Scoring` to print its help.
     import numpy as np
 
-    from raycal.agents.returns import score_run
+    from raycal.agents.returns import CURVE_POINTS, score_run
 
     scoring = scoring or Scoring()
     metric = scoring.metric_for(task)

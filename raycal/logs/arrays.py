@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,9 @@ def read_hdf5(file: File, _options: LogOptions) -> Iterator[Piece]:
         episodes = _episodes(found)
         if not episodes:
             yield Piece(_columns(found))
-        limit = _minari_limit(file, store.attrs.get("env_spec"))
+        limit = minari_limit(
+            file.path.parent if file.path.name == "main_data.hdf5" else None, store.attrs.get("env_spec")
+        )
         for number, key in enumerate(sorted(episodes, key=natural)):
             arrays = episodes[key]
             columns = _columns(arrays)
@@ -72,9 +75,9 @@ def _episodes(found: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return episodes
 
 
-def _minari_limit(file: File, spec: str | None) -> int | None:
-    metadata = file.path.with_name("metadata.json")
-    if file.path.name == "main_data.hdf5" and metadata.is_file():
+def minari_limit(folder: Path | None, spec: str | None = None) -> int | None:
+    """The time limit in the metadata of a data set's `folder`, or else in the environment's `spec`."""
+    if folder and (metadata := folder / "metadata.json").is_file():
         spec = json.loads(metadata.read_bytes()).get("env_spec")
     return json.loads(spec).get("max_episode_steps") if spec else None
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from raycal.errors import InputError
-from raycal.logs.arrays import read_hdf5, read_npz
+from raycal.logs.arrays import minari_limit, read_hdf5, read_npz
 from raycal.logs.delimited import read_delimited, read_text
 from raycal.logs.layout import NoTableError
 from raycal.logs.names import distinct, is_usual
@@ -47,6 +47,8 @@ def read_arrow(file: File, _options: LogOptions) -> Iterator[Piece]:
         columns = {name: values[:-1] for name, values in columns.items() if name != "infos"}
         columns["next_observations"] = states[1:]
         columns["episode"] = pa.array(np.full(len(states) - 1, int(file.path.parent.name)))
+        if limit := minari_limit(file.path.parents[1]):
+            columns["time_limit"] = pa.array(np.full(len(states) - 1, limit))
     yield Piece(columns)
 
 

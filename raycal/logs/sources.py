@@ -65,11 +65,15 @@ def list_files(sources: Iterable[str | os.PathLike[str]], suffixes: Collection[s
     """The files of each source in natural order. Folders and archives give only those of a known format."""
     files: list[File] = []
     for source in sources:
+        source = getattr(getattr(source, "storage", None), "data_path", source)  # of a MinariDataset
         if not isinstance(source, str | os.PathLike) or not str(source):
             raise InputError(f"A log is a file, a folder, a glob or a DataFrame, not {source!r:.60}.")
         path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib raises for an unknown user)
+        named = Path(os.path.expanduser(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")), path)  # noqa: PTH111
         if os.path.exists(path):  # noqa: PTH110 (pathlib raises for a name that is too long)
             found = _within(path, suffixes)
+        elif os.path.exists(named / "data" / "metadata.json"):  # noqa: PTH110
+            found = _within(named, suffixes)
         else:
             matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
             if not matches:

@@ -79,7 +79,13 @@ class Table:
         self.file_of = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
         self.columns: dict[str, pa.Array] = {}
         for name in list(chunks):
-            self.columns |= self._join(name, chunks.pop(name))
+            for label, values in self._join(name, chunks.pop(name)).items():
+                if label in self.columns:  # a vector that some files hold in one cell, and others spread out
+                    own = self.numbers(label)
+                    values = pa.array(
+                        np.where(np.isnan(own), cells.to_numbers(values, label, self.mark), own)
+                    )
+                self.columns[label] = values
         pa.default_memory_pool().release_unused()
 
     @property

@@ -185,8 +185,13 @@ def _assemble(
         if values is not None and len(whole):
             whole &= ~np.isnan(values.reshape(len(whole), -1)).any(axis=1)
     if not whole.any() or whole.mean() < 0.5:
+        fix = (
+            "If the files are different logs, name only one"
+            if len(table.files) > 1
+            else "Mend them, or --drop a column"
+        )
         raise InputError(
-            f"Only {whole.sum():,} rows of {table.name} are whole transitions, with no value missing."
+            f"Only {whole.sum():,} rows of {table.name} are whole transitions, with no value missing. {fix}."
         )
     if not whole.all():
         table.notes.append(f"{np.sum(~whole):,} transitions lack a value, and are left out.")

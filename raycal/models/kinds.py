@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
-from raycal.errors import InputError, unknown
+from raycal.errors import FORMS, InputError, unknown
 from raycal.logs.log import Log
 from raycal.models.blocks import Layout, assign_blocks
 from raycal.models.model import Model, Progress
@@ -29,14 +29,12 @@ MODELS = {
     "replay": "raycal.models.replay:Replay",
     "static": "raycal.models.static:Static",
 }
-FORMS = {"discrete": "discrete actions", "continuous": "continuous actions", "prediction": "no actions"}
 
 
 def find_model(name: str) -> type[Model]:
     if name not in MODELS:
         raise unknown("model", name, MODELS)
-    module, _, attribute = MODELS[name].partition(":")
-    return getattr(import_module(module), attribute)
+    return resolve_name(MODELS[name])
 
 
 def unfitted(
@@ -47,7 +45,7 @@ def unfitted(
     if task.form not in kind.forms:
         needs = " or ".join(FORMS[form] for form in kind.forms)
         raise InputError(
-            f"The model {model!r} needs a log with {needs}, and this one has {FORMS[task.form]}. Try 'knn'."
+            f"The model {model!r} needs {needs}, and this task has {FORMS[task.form]}. Try 'knn'."
         )
     if log.actions is not None and log.rewards is None:
         raise InputError("The log has actions and no reward. Name a column or an expression with --reward.")

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from raycal.errors import InputError
-from raycal.files import write_text
+from raycal.files import csv_text, write_text
 
 FORMAT, INDEX = 1, "comparison.json"
 TRUTH, YARDSTICK = "truth", "yardstick"  # stand in the `model` column beside the models' names
@@ -40,8 +40,8 @@ class Comparison:
         write_text(Path(out, INDEX), json.dumps(content, indent=2, allow_nan=False) + "\n")
         for name in TABLES:
             table = getattr(self, name)
-            if "column" in table:  # a spreadsheet would run a sensor's name that looks like a formula
-                table = table.assign(column=table["column"].str.replace(r"^([=+\-@])", r"'\1", regex=True))
+            if "column" in table:
+                table = table.assign(column=table["column"].map(csv_text))
             write_text(Path(out, f"{name}.csv"), table.to_csv(index=name == "summary", float_format="%.6g"))
 
     def __repr__(self) -> str:

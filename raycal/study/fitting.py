@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
+from zlib import crc32
 
 import numpy as np
 
@@ -76,7 +78,9 @@ def _key(model: Model, study: Study) -> str:
         model.task.lowest_reward,
     ]
     settings = [model.settings.model_dump(mode="json"), model.copies, study.blocks, study.seed, study.device]
-    return f"{model.kind}.{fingerprint([version('raycal'), inputs, settings])}"
+    files = {*Path(inspect.getfile(Model)).parent.rglob("*.py"), Path(inspect.getfile(type(model)))}
+    code = sorted(crc32(file.read_bytes()) for file in files)
+    return f"{model.kind}.{fingerprint([version('raycal'), code, inputs, settings])}"
 
 
 def _with_learning_of(path: Path, model: Model) -> Model:

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from raycal.agents.scoring import higher_is_better
+from raycal.digests import code_digest
 from raycal.models.model import Model
+from raycal.plugins import is_plugin
 from raycal.study.file import anchored
 from raycal.study.folder import log_fingerprint
 from raycal.study.setup import Setup, frozen_params
@@ -55,10 +57,17 @@ def identity(setup: Setup) -> dict[str, Any]:
     if (starts := setup.models[0].start_mask) is not None:
         same["start states"] = log_fingerprint(setup.models[0].log.select(starts))
     if setup.online is not None:
-        same["online"] = (
-            log_fingerprint(setup.online.log) if isinstance(setup.online, Model) else _name(study.online)
-        )
+        same["online"] = _online_identity(setup)
     return same
+
+
+def _online_identity(setup: Setup) -> str:
+    if isinstance(setup.online, Model):
+        return log_fingerprint(setup.online.log)
+    source: Any = setup.study.online
+    if isinstance(source, str) and not is_plugin(source):
+        return source
+    return f"{_name(source)}, digest {code_digest(source)[:16]}"
 
 
 def budget(setup: Setup) -> dict[str, int]:

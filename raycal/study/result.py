@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from raycal.errors import InputError
+from raycal.files import csv_text
 from raycal.report.words import settings_text
 from raycal.study.folder import read_json
 
@@ -65,6 +66,8 @@ class Result:
 
         `source` is what `online` takes: a Gymnasium id, `file.py:make_env`, or a function that makes one.
         """
+        from gymnasium import Wrapper
+
         from raycal.agents.scaled import ScaledEnv
         from raycal.models.kinds import load_model
         from raycal.testbeds.world import GymWorld
@@ -72,8 +75,9 @@ class Result:
         conditions = self.data["conditions"]
         if conditions["task"] == "prediction":
             raise InputError("A predictor has no environment. Scale its readings as scaling.json says.")
-        log = load_model(self.out / "models" / f"{self.data['models'][0]['kind']}.npz").log
-        env = GymWorld(source, log).env()
+        model = load_model(self.out / "models" / f"{self.data['models'][0]['kind']}.npz")
+        env: gymnasium.Env = Wrapper(GymWorld(source, model.log).env())
+        env.observation_space, env.action_space = model.task.observation_space, model.task.action_space
         return ScaledEnv.load(env, self.out / conditions["scaling"]) if conditions["scaling"] else env
 
     @property
@@ -125,12 +129,10 @@ def flat_row(before: dict[str, Any], params: dict[str, Any], after: dict[str, An
 
 
 def to_csv(rows: list[dict[str, Any]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
     def cell(value: Any) -> Any:
         if isinstance(value, list | dict):
             return json.dumps(value, ensure_ascii=False)
-        return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+        return csv_text(value) if isinstance(value, str) else value
 
     table = pd.DataFrame(
         [{cell(name): cell(value) for name, value in row.items()} for row in rows], dtype=object

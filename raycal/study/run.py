@@ -10,6 +10,7 @@ from typing import Any
 
 from raycal.errors import InputError, StudyError
 from raycal.report.terminal import Terminal
+from raycal.report.words import counted
 from raycal.study import manifest
 from raycal.study.conclusion import conclude
 from raycal.study.evidence import chosen_models
@@ -84,7 +85,8 @@ def _announce(setup: Setup, plan: Plan, journal: Journal, terminal: Terminal) ->
     search = setup.study.search or plan.search
     terminal.say(
         f"Study: {setup.agent.name}, {search} search over {count_candidates(setup.space, plan)} candidates, "
-        f"up to {plan.runs * plan.copies} runs of {setup.steps:,} steps each"
+        f"each with up to {counted(plan.runs, 'run')} of {setup.steps:,} steps in each of "
+        f"{plan.copies} copies"
     )
     if journal.runs:
         terminal.say(f"Resuming: {len(journal.runs):,} runs are done already")

@@ -80,12 +80,14 @@ class Runner(Reader):
     def _stage(self, title: str) -> Iterator[Execution]:
         began, known, workers = time.monotonic(), len(self.finished), count_workers(self.execution)
         budget = None if self.deadline is None else max(0.0, self.deadline - began)
-        trials = 0
+        trials, warm, warmed = 0, began, known
 
         def on_finish(runs: list[Run]) -> None:
-            nonlocal trials
+            nonlocal trials, warm, warmed
             self.journal.record(runs)
             trials += 1
+            if trials == workers:  # each worker's first trial also pays for its start
+                warm, warmed = time.monotonic(), len(self.finished)
 
         with self.terminal.bar(title) as update:
 
@@ -95,8 +97,12 @@ class Runner(Reader):
                     elapsed = time.monotonic() - began
                     # The first trials are timed from the start, beside others that have not ended yet.
                     left = progress.left * elapsed / (len(self.finished) - known) * min(trials / workers, 1)
+                    if steady := trials >= 2 * workers:
+                        left = progress.left * (time.monotonic() - warm) / (len(self.finished) - warmed)
                     left = left if budget is None else min(left, max(0, budget - elapsed))
-                    remark = f"{progress.done:,} runs done, about {duration(left)} left"
+                    remark = (
+                        f"{progress.done:,} runs done, {'about' if steady else 'up to'} {duration(left)} left"
+                    )
                 update(progress.done / max(1, progress.done + progress.left), remark)
 
             yield replace(self.execution, time_budget=budget, on_finish=on_finish, on_progress=on_progress)

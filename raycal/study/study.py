@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from collections.abc import Callable
@@ -128,6 +129,16 @@ class Study(LogOptions):
         from raycal.study.run import run_study
 
         return run_study(self)
+
+    @field_validator("agent", mode="before")
+    @classmethod
+    def _function_by_name(cls, agent: Any) -> Any:
+        if not inspect.isfunction(agent):
+            return agent
+        if not agent.__qualname__.isidentifier():  # a lambda, or one inside another function
+            raise ValueError("Define the agent's function with def, at the top level of a file or notebook.")
+        home = "__main__" if agent.__module__ == "__main__" else inspect.getfile(agent)
+        return f"{home}:{agent.__name__}"
 
     @field_validator("log", "online", mode="before")
     @classmethod

@@ -10,14 +10,18 @@ from raycal.logs.log import Log
 from raycal.logs.names import is_usual, natural
 
 
+def logged_columns(log: Log) -> list[str]:
+    """Reading a log drops observations that never change, and the environment still has them."""
+    dropped = [column for column in log.reading.get("dropped_columns", ()) if is_usual("state", column)]
+    return [*log.columns, *dropped]
+
+
 def match_columns(log: Log, columns: Sequence[str], name: str) -> np.ndarray | None:
     """The observation behind each of the log's columns, or None where they are the same."""
-    # Reading a log drops observations that never change, and the environment still has them.
-    dropped = [column for column in log.reading.get("dropped_columns", ()) if is_usual("state", column)]
-    logged = [*log.columns, *dropped]
+    logged = logged_columns(log)
     if set(logged) == set(columns):
         logged = list(columns)
-    elif dropped and len(logged) == len(columns):
+    elif len(log.columns) < len(logged) == len(columns):
         logged.sort(key=natural)
     elif len(log.columns) != len(columns):
         raise InputError(

@@ -15,7 +15,7 @@ from raycal.kernels import kernel
 from raycal.logs.log import Log
 from raycal.streams import Streams, draw, draw_normal
 from raycal.testbeds.compiled import Dynamics, clamp
-from raycal.testbeds.sensors import DRIFT, GAIN, KEEP, NOISE, OFFSET, RESOLUTION, SIGNAL, SIGNALS, TAGS
+from raycal.testbeds.sensors import DRIFT, GAIN, KEEP, NOISE, OFFSET, RESOLUTION, SIGNAL, TAGS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +28,7 @@ MOST_DOSE, DOSE_COST = 40.0, 0.05  # mg/L, and its price in NTU of settled turbi
 TIME, SILT, STORM, WARMTH, DEMAND, COAGULANT, SETTLED, MODE, ELAPSED, CAKE, SCALE, TANK, ERRORS = range(13)
 PRODUCTION, BACKWASH, DRAIN, CLEANING = range(4)
 MODE_LENGTHS = (25 * MINUTE, 1.5 * MINUTE, 1 * MINUTE, 45 * MINUTE)
-SENSORS, SIGNAL_COUNT = len(TAGS), len(SIGNALS)
+SENSORS = len(TAGS)
 
 
 @kernel

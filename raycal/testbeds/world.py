@@ -20,7 +20,7 @@ from raycal.logs.log import Log, RewardFunction
 from raycal.testbeds import TESTBEDS
 from raycal.testbeds.classic import TWINS
 from raycal.testbeds.compiled import CompiledBatch, Dynamics
-from raycal.testbeds.matching import match_actions, match_columns
+from raycal.testbeds.matching import logged_columns, match_actions, match_columns
 
 EnvSource = str | Callable[[], gymnasium.Env]
 
@@ -49,6 +49,7 @@ class GymWorld:
                 "Each run needs its own: pass, for example, lambda: MyEnv()."
             )
 
+        self._logged = None if log is None else len(logged_columns(log))
         with self._checked_env() as env:
             self.observation_space, self.action_space = env.observation_space, env.action_space
             self.time_limit = _time_limit(env)
@@ -108,11 +109,14 @@ class GymWorld:
             )
         return self._flat(env)
 
-    @staticmethod
-    def _flat(env: gymnasium.Env) -> gymnasium.Env:
+    def _flat(self, env: gymnasium.Env) -> gymnasium.Env:
         """Observations as one float32 vector; actions as an index from 0, or as one vector."""
         seen, acted = env.observation_space, env.action_space
-        if not (isinstance(seen, spaces.Box) and len(seen.shape) == 1):
+        numbers = _as_numbers(seen)
+        if spaces.flatdim(seen) != spaces.flatdim(numbers) == self._logged:  # as Minari logs a discrete state
+            flat = spaces.flatten_space(numbers)
+            env = wrappers.TransformObservation(env, partial(spaces.flatten, numbers), flat)
+        elif not (isinstance(seen, spaces.Box) and len(seen.shape) == 1):
             env = wrappers.FlattenObservation(env)
         if env.observation_space.dtype != np.float32:
             env = _observing(env, slice(None))
@@ -175,6 +179,19 @@ class _MatchedBatch:
     def step(self, actions: np.ndarray) -> Step:
         step = self._batch.step(actions if self._actions is None else self._actions[actions])
         return step._replace(next_states=np.ascontiguousarray(step.next_states[:, self._kept]))
+
+
+def _as_numbers(space: spaces.Space) -> spaces.Space:
+    """With each discrete part as its number, which flattening would otherwise make one-hot."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        low = np.array(space.start, np.float32, ndmin=1)
+        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return spaces.Box(low, (low + count - 1).astype(np.float32))
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(_as_numbers, space))
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(name, _as_numbers(part)) for name, part in space.items()])
+    return space
 
 
 def _observing(env: gymnasium.Env, columns: np.ndarray | slice) -> gymnasium.Env:

@@ -324,3 +324,14 @@ class TestSb3:
     def test_bad_input_is_refused(self, name, params, message):
         with pytest.raises(InputError, match=message):
             find_agent(f"sb3:{name}").check(make_task(), params)
+
+
+def test_an_agent_is_given_the_logs_spaces_online_too():
+    task = make_task("continuous")
+    env = ScoredEnv(gymnasium.make("MountainCarContinuous-v0"), task, 0, 10)
+    assert (env.observation_space, env.action_space) == (task.observation_space, task.action_space)
+
+
+def test_a_scaled_environment_cuts_off_a_wild_reading():
+    world = ProbeWorld(make_task(), lambda rng: np.array([1e6, -1e6]), None)
+    assert ScaledEnv.of(world.env(), world.task).reset()[0].tolist() == [10, -10]

@@ -175,7 +175,9 @@ def test_minari_with_a_dictionary_of_observations(tmp_path):
     assert read_log(tmp_path).time_limit == 50
 
 
-def test_minari_in_arrow_files(tmp_path):
+def test_minari_in_arrow_files(tmp_path, monkeypatch):
+    tmp_path /= "cart-v0/data"
+    tmp_path.mkdir(parents=True)
     for number, rows in with_final_rows("episode", "terminated", "truncated").fillna(0).groupby("episode"):
         frame = rows.iloc[:, [2, 3, 5, 6]].set_axis(
             ["actions", "rewards", "terminations", "truncations"], axis=1
@@ -184,6 +186,17 @@ def test_minari_in_arrow_files(tmp_path):
         frame = frame.assign(observations=rows[["obs_0", "obs_1"]].to_numpy().tolist()).reset_index(drop=True)
         frame.to_feather(tmp_path / str(number) / "part-0.arrow")
     assert_same(read_log(tmp_path), EXPECTED, names=False)
+    (tmp_path / "metadata.json").write_text(json.dumps({"env_spec": json.dumps({"max_episode_steps": 50})}))
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path.parents[1]))
+    assert read_log("cart-v0").time_limit == 50
+
+
+def test_a_vector_in_one_cell_in_one_file_and_spread_out_in_the_next(tmp_path):
+    first = TABLE[TABLE["episode"] < 2]
+    vectors = first[["obs_0", "obs_1"]].to_numpy().tolist()
+    first.drop(columns=["obs_0", "obs_1"]).assign(obs=vectors).to_parquet(tmp_path / "a.parquet")
+    TABLE[TABLE["episode"] >= 2].to_parquet(tmp_path / "b.parquet")
+    assert_same(read_log(tmp_path), EXPECTED)
 
 
 def test_d3rlpy_with_arrays_for_each_episode(tmp_path):

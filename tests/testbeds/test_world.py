@@ -114,3 +114,14 @@ def test_a_logs_reward_expression_is_paid_in_place_of_the_environments():
     log = replace(log, reward_expression=f"-abs({log.columns[2]}) - 2 * {log.action_columns[0]}")
     step = GymWorld("CartPole-v1", log).batch([0, 0], [0, 1]).step(np.array([0, 1]))
     np.testing.assert_allclose(step.rewards, -np.abs(step.next_states[:, 2]) - [0, 2], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "width"), [("FrozenLake-v1", 1), ("Blackjack-v1", 3)])
+def test_discrete_observations_are_numbers_if_the_log_has_them_so(name, width):
+    log = collect(name, 300, "random")
+    columns = tuple(f"observations_{i}" for i in range(width))
+    env = GymWorld(name, replace(log, states=log.states[:, :width], columns=columns)).env()
+    plain = gymnasium.make(name)
+    assert env.reset(seed=3)[0].tolist() == np.ravel(plain.reset(seed=3)[0]).tolist()
+    assert env.step(1)[0].tolist() == np.ravel(plain.step(1)[0]).tolist()
+    assert GymWorld(name, log).env().reset()[0].shape == (len(log.columns),)

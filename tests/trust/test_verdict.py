@@ -178,13 +178,16 @@ def test_a_schedule_is_held_against_the_best_fixed_candidate(gain, level, words)
         ("loguniform(1e-5,1e-1)", 1.2e-5, "x below 1e-05"),
         ("loguniform(1e-5,1e-1)", 1e-4, None),
         ([0, 0.1, 0.3], 0, None),
-        ([1, 2], 2, None),
-        (["a", "b", "c"], "c", None),
     ],
 )
 def test_edges(spec, pick, advice):
     (check,) = check_edges({"x": pick}, parse_space({"x": spec}))
     assert check.status == ("note" if advice else "pass") and (advice or "") in check.text
+
+
+@pytest.mark.parametrize("values", [[1, 2], ["a", "b", "c"]])
+def test_values_without_an_inside_get_no_edge_check(values):
+    assert not list(check_edges({"x": values[-1]}, parse_space({"x": values})))
 
 
 def test_a_ranking_that_turns_on_later_rows():

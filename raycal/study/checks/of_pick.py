@@ -56,11 +56,12 @@ def _price_of_leaving(result: dict[str, Any], steps: float) -> float:
 
 
 def check_edges(pick: Params, space: Space) -> Iterator[Check]:
-    edges = []
+    edges, ordered = [], False
     for name, dimension in space.items():
         values = dimension.values if isinstance(dimension, Choice) else dimension.grid(round(1 / EDGE) + 1)
         if len(values) < 3 or not all(type(value) in (int, float) for value in values):
             continue
+        ordered = True
         values, inner = sorted(values), 0 if isinstance(dimension, Choice) or len(values) < 1 / EDGE else 1
         if pick[name] <= values[inner] and values[0] != 0:  # nothing lies below a rate of 0
             edges.append(f"{name} below {value_text(values[0])}")
@@ -71,7 +72,7 @@ def check_edges(pick: Params, space: Space) -> Iterator[Check]:
             f"The pick lies at the edge of the search space, and better may lie beyond. Try {listed(edges)}."
         )
         yield Check("edge", "note", len(edges), text)
-    elif any(dimension.size > 1 for dimension in space.values()):
+    elif ordered:
         yield Check("edge", "pass", 0, "The pick lies at no edge of a range, or of three or more numbers.")
 
 
@@ -94,10 +95,10 @@ def check_halves(halves: list[dict[str, Any]] | None) -> Check:
     half = max(losses, key=lambda half: losses[half][0])
     loss, rival = losses[half]
     if loss <= LATER_LOSS:
-        text = (
-            f"On the log's earlier and later half alike, the pick's error is within {loss:.0%} of the best."
+        how = f"within {loss:.1%} of the lowest" if loss else "the lowest"
+        return Check(
+            "drift", "pass", loss, f"On the log's earlier and later half alike, the pick's error is {how}."
         )
-        return Check("drift", "pass", loss, text)
     text = (
         f"The ranking changes over time: on the log's {half} half, the pick's error is {loss:.0%} above "
         f"that of {settings_text(rival)}. Tune on the rows most like the deployment (--start, --starts)."
