@@ -76,6 +76,9 @@ class Generalising(Searching):
                 owned = (self.blocks[known] != copy for copy in range(self.copies))
                 limits = np.stack([_limits(following[own], terminal[known][own]) for own in owned])
             self.arrays["limits"] = limits
+            outcomes = np.column_stack([terminal[known], rewards[known] * self.notes["by_arrival"]["reward"]])
+            self.arrays["clearances"] = np.zeros(log.transitions, np.float32)
+            self.arrays["clearances"][known] = _clearances(keys, outcomes, basis)
 
     @cached_property
     def outcomes(self) -> Outcomes:
@@ -113,6 +116,15 @@ class Generalising(Searching):
             self.choice_count if self.log.discrete else 0
         )
         return np.hstack([self.features(transitions), chosen], dtype=np.float32)
+
+
+def _clearances(keys: np.ndarray, outcomes: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """The squared distance from each key with the usual outcome to the nearest with another; else 0."""
+    odd = (outcomes != np.median(outcomes, axis=0)).any(1)
+    if not odd.any():
+        return np.full(len(keys), np.inf)
+    none = np.zeros(len(keys), np.int64)
+    return Tree.build(keys[odd], none[odd], 1, none[odd], basis).nearest(keys, none, none - 1, 1)[1][:, 0]
 
 
 def _limits(following: np.ndarray, terminal: np.ndarray) -> np.ndarray:
@@ -154,7 +166,11 @@ class Prediction(Search):
             rules = model.notes["by_arrival"]["reward"], model.notes["by_arrival"]["termination"]
             limits = np.broadcast_to(model.arrays["limits"], (model.copies, 2, slots.states.shape[1]))
             arrivals = model.kept("arrivals", Tree), frozen(limits), self.scaling
-            self.stages.append(Bound(_arrive, *arrivals, *rules, model.outcomes, slots, out))
+            clearances = model.arrays.get("clearances", np.zeros(model.log.transitions, np.float32))
+            logged = tuple(map(frozen, (model.log.states, model.log.rows, clearances)))
+            self.stages.append(
+                Bound(_arrive, *arrivals, *rules, self.drawn, logged, model.outcomes, slots, out)
+            )
 
 
 @kernel
@@ -187,24 +203,31 @@ def _arrive(
     scaling: np.ndarray,
     gives_reward: bool,
     gives_end: bool,
+    drawn: np.ndarray,
+    logged: tuple[np.ndarray, ...],
     outcomes: Outcomes,
     slots: Slots,
     out: Step,
 ) -> None:
-    runs, columns = out.next_states.shape
-    keys, sides = np.empty((runs, columns), np.float32), np.zeros(runs, np.int64)
-    for run in range(runs):
-        for i in range(columns):
-            value = out.next_states[run, i]
-            keys[run, i] = (value - scaling[0, i]) / scaling[1, i]
-            sides[run] |= value < limits[slots.copies[run], 0, i] or value > limits[slots.copies[run], 1, i]
-    arrived = np.empty(runs, np.int64)
-    draw_near(arrivals, keys, sides, slots.held, np.int64(1), 0.0, slots.random, arrived, np.empty(runs))
-    for run in range(runs):
-        if arrived[run] < 0:
+    states, rows, clearances = logged
+    key, side = np.empty((1, states.shape[1]), np.float32), np.empty(1, np.int64)
+    arrived, distance = np.empty(1, np.int64), np.empty(1)
+    for run, near in enumerate(drawn):
+        side[0], gap, copy = 0, 0.0, slots.copies[run]
+        for i, value in enumerate(out.next_states[run]):
+            key[0, i] = (value - scaling[0, i]) / scaling[1, i]
+            side[0] |= value < limits[copy, 0, i] or value > limits[copy, 1, i]
+            gap += ((value - states[rows[near] + 1, i]) / scaling[1, i]) ** 2
+        # Within half its clearance of the drawn transition's arrival, the nearest one has the same outcome.
+        if near >= 0 and 4 * gap < clearances[near] and not (side[0] or outcomes.terminal[near]):
+            arrived[0] = near
+        else:
+            held, random = slots.held[run : run + 1], slots.random[run : run + 1]
+            draw_near(arrivals, key, side, held, np.int64(1), 0.0, random, arrived, distance)
+        if arrived[0] < 0:
             out.outside[run] = True
             continue
         if gives_end:
-            out.terminated[run] = outcomes.terminal[arrived[run]]
+            out.terminated[run] = outcomes.terminal[arrived[0]]
         if gives_reward or (gives_end and out.terminated[run]):
-            out.rewards[run] = outcomes.rewards[arrived[run]]
+            out.rewards[run] = outcomes.rewards[arrived[0]]

@@ -45,6 +45,10 @@ def conclude(about: dict[str, Any], course: Course, findings: Findings) -> dict[
             fixed_rows = [
                 _row(each, held[each.candidate], [], course.plan, sign) for each in findings.fixed.candidates
             ]
+    if limits := about["metric"].get("range"):
+        for row in filter(None, [*rows, best_fixed, *(fixed_rows or [])]):
+            if row["low"] is not None and limits[0] <= row["score"] <= limits[1]:
+                row["low"], row["high"] = max(row["low"], limits[0]), min(row["high"], limits[1])
     result = {
         "format": FORMAT,
         "best_params": outcome.best.params,

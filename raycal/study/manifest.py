@@ -9,6 +9,7 @@ from typing import Any
 
 from raycal.agents.scoring import higher_is_better
 from raycal.digests import code_digest
+from raycal.logs.log import Log
 from raycal.models.model import Model
 from raycal.plugins import is_plugin
 from raycal.study.file import anchored
@@ -94,6 +95,7 @@ def describe(setup: Setup, out: Path) -> dict[str, Any]:
             "name": "score" if higher else metric.upper(),
             "meaning": f"{label}; {'higher' if higher else 'lower'} is better",
             "higher_is_better": higher,
+            "range": _score_range(log),
         },
         "conditions": {
             "agent": setup.agent.name,
@@ -137,6 +139,14 @@ def course_from_data(data: dict[str, Any]) -> Course:
     rule = data["plan"]["rule"]
     plan = Plan(**data["plan"] | {"rule": rule if rule in RULES else RULES[0]})
     return replace(Course(**data), space=parse_space(data["space"]), plan=plan)
+
+
+def _score_range(log: Log) -> list[float] | None:
+    """What a control score can be in a model. An expression may pay what was never logged."""
+    if log.actions is None or log.rewards is None or log.reward_expression:
+        return None
+    low, high = float(log.rewards.min()), float(log.rewards.max())
+    return [min(low, 0) * log.time_limit, max(high, 0) * log.time_limit] if log.time_limit else [low, high]
 
 
 def _online_where(setup: Setup) -> str | None:

@@ -156,3 +156,13 @@ def test_where_a_copys_episodes_end_does_not_rest_on_its_block():
         own, ended = arrived[model.blocks != copy], log.terminal[model.blocks != copy]
         limit = (own[ended].min() + own[~ended].max()) / 2
         assert model.arrays["limits"][copy, 1, 0] == pytest.approx(limit)
+
+
+@pytest.mark.parametrize("env", ["Acrobot-v1", "raycal/PuddleWorld-v0"])
+def test_sparing_the_search_for_an_arrival_changes_no_outcome(env):
+    model = raycal.fit(raycal.collect(env, 4000), "mlp", copies=2, epochs=1)
+    searching = replace(model, arrays=model.arrays | {"clearances": 0 * model.arrays["clearances"]})
+    spared, searched = (one_step(each, np.arange(4000)) for each in (model, searching))
+    assert (model.arrays["clearances"] > 0).mean() > 0.5 and searched.terminated.any()
+    np.testing.assert_array_equal(spared.terminated, searched.terminated)
+    np.testing.assert_array_equal(spared.rewards, searched.rewards)

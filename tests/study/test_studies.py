@@ -47,6 +47,7 @@ def test_the_only_candidate_that_learns_wins_in_the_model_and_online(finished):
     assert table["rank"].tolist() == [1, 2, 3, 4, 5, 6]
     assert table["lr"].tolist()[-2:] == [50, 50] and table["diverged"][-2:].all()
     assert table["low"][0] < table["score"][0] < table["high"][0]
+    assert finished.data["metric"]["range"] == [0, 500] and table["low"].min() >= 0
 
 
 def test_its_files_agree(finished):
