@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ class Run:
     seed: int
     score: float | None  # None if the run diverged; NaN and infinities become None
     details: dict[str, Any] = field(default_factory=dict)
+    tiebreak: float = 0.0  # decides only between candidates whose scores are the same; higher is better
 
     def __post_init__(self) -> None:
         finite = self.score is not None and math.isfinite(self.score)
@@ -49,12 +50,14 @@ class Job:
     stage: str
     cells: tuple[Cell, ...]
 
-    def runs(self, scores: Iterable[Any], details: Sequence[dict[str, Any]] | None = None) -> list[Run]:
-        """The objective's answer, from a score (and details) for each cell in order."""
-        rows = zip(self.cells, scores, details or [{} for _ in self.cells], strict=True)
-        return [
-            Run(self.candidate, self.params, self.stage, *cell, score, more) for cell, score, more in rows
-        ]
+    def runs(
+        self, scores: Iterable[Any], details: Sequence[dict[str, Any]] = (), tiebreaks: Sequence[float] = ()
+    ) -> list[Run]:
+        """The objective's answer, from a score (and details, and a tiebreak) for each cell in order."""
+        more = details or [{} for _ in self.cells], tiebreaks or [0.0] * len(self.cells)
+        rows = zip(self.cells, scores, *more, strict=True)
+        head = self.candidate, self.params, self.stage
+        return [Run(*head, *cell, score, own, tiebreak) for cell, score, own, tiebreak in rows]
 
     def split(self) -> list["Job"]:
         """A job for each run."""
@@ -93,7 +96,7 @@ class Ledger:
     def found(self, job: Job) -> list[Run]:
         known = self._runs.get((identity(job.params), job.stage), {})
         runs = [known[cell] for cell in job.cells if cell in known]
-        return [Run(job.candidate, job.params, job.stage, *run.cell, run.score, run.details) for run in runs]
+        return [replace(run, candidate=job.candidate, params=job.params, stage=job.stage) for run in runs]
 
     def missing(self, job: Job) -> Job:
         """What is left of `job`, perhaps with no cells."""

@@ -89,21 +89,22 @@ def order(table: Table, rule: str | Rule) -> list[int]:
         return [int(row) for row in failed]
     stopped = table.counts < table.counts[healthy].max()
     lasted = healthy[~stopped[healthy]]
-    rows = list(lasted[_by_rule(table.scores[lasted], rule)])
+    rows = list(lasted[_by_rule(table.scores[lasted], table.tiebreaks[lasted], rule)])
     if len(lasted) < len(healthy):
-        rows += [row for row in healthy[_by_rule(table.levelled(), rule)] if stopped[row]]
+        among_all = healthy[_by_rule(table.levelled(), table.tiebreaks[healthy], rule)]
+        rows += [row for row in among_all if stopped[row]]
     return [int(row) for row in rows + failed]
 
 
-def _by_rule(scores: np.ndarray, rule: str | Rule) -> np.ndarray:
-    """Ties go to the higher mean score, and then to the earlier candidate."""
+def _by_rule(scores: np.ndarray, tiebreaks: np.ndarray, rule: str | Rule) -> np.ndarray:
+    """Ties go to the higher mean score, then the higher tiebreak, and then the earlier candidate."""
     keys = np.asarray(find_rule(rule)(scores.copy()), float)
     if keys.shape != (len(scores),) or np.isnan(keys).any():
         raise SetupError(
             f"A ranking rule must give one number, and no NaN, for each of the {len(scores)} candidates. "
             "Its scores are [candidates, copies, runs], with NaN for runs that were not made."
         )
-    return np.lexsort((mean_score(scores), keys))
+    return np.lexsort((-tiebreaks, mean_score(scores), keys))
 
 
 def _estimate(

@@ -40,7 +40,9 @@ def expected_rank(scores: np.ndarray) -> np.ndarray:
     means = np.zeros((len(scores), _DRAWS))
     for copy in scores.transpose(1, 0, 2):
         weights = rng.exponential(size=(copy.shape[1], _DRAWS))
-        means += rng.exponential(size=_DRAWS) * (np.nan_to_num(copy) @ weights) / (~np.isnan(copy) @ weights)
+        # Not by BLAS, which rounds some rows differently and would part candidates that tie.
+        total, mass = np.einsum("kcr,rd->kcd", np.stack([np.nan_to_num(copy), ~np.isnan(copy)]), weights)
+        means += rng.exponential(size=_DRAWS) * total / mass
     return ranks(means).mean(axis=1)
 
 

@@ -30,9 +30,11 @@ class Table:
         self.scores = np.full(shape, np.nan)
         self.counts = np.zeros(len(self.candidates), int)
         self.diverged = np.zeros(len(self.candidates), int)
-        for run in runs:
+        self.tiebreaks = np.zeros(len(self.candidates))  # each candidate's mean
+        for run in sorted(runs, key=lambda run: run.cell):
             row = self.row[run.candidate]
             self.counts[row] += 1
+            self.tiebreaks[row] += (run.tiebreak - self.tiebreaks[row]) / self.counts[row]
             if run.score is None:
                 self.diverged[row] += 1
             else:

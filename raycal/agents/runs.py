@@ -75,9 +75,12 @@ class Runs:
         """Takes that many steps. Without `learn` the weights are frozen, but the agent still explores."""
         learner, predicts = self.learner, self._task.form == "prediction"
         trace = Trace.empty(len(self.params), steps)
+        seen, stride = [], trace.stride
         with learner.working():
             for t in range(steps):
                 states = batch.states.copy()
+                if not t % stride:
+                    seen.append(states)
                 actions = learner.act(states)
                 step = batch.step(actions)
                 _record(t, *step[1:], trace.rewards, trace.ends, trace.outside)
@@ -86,6 +89,7 @@ class Runs:
                 if self.watch(step.rewards) and learn:
                     learner.learn(states, actions, step)
         trace.diverged[:] = self.diverged
+        trace.saw(seen, self._task.scaling)
         return trace
 
     def watch(self, rewards: np.ndarray) -> bool:

@@ -48,6 +48,8 @@ class ScoredEnv(gymnasium.Env):
         self._discrete, self._predicts = task.form == "discrete", task.form == "prediction"
         self._trace = Trace.empty(1, steps)
         self._rewards, self._ends = self._trace.rewards[0], self._trace.ends[0]
+        self._seen: list[np.ndarray] = []
+        self._stride = self._trace.stride
         self._state: Any = None  # None between episodes
         self.taken = self._episode_start = 0
 
@@ -86,6 +88,8 @@ class ScoredEnv(gymnasium.Env):
                 self._trace.predictions[0, t] = action[0]
         result = state, reward, terminated, truncated, info = self._env.step(action)
         self._rewards[t], self.taken = reward, t + 1
+        if not t % self._stride:
+            self._seen.append(state.copy())
         outside = info.get("outside")
         if outside:
             self._trace.outside[0, t] = True
@@ -112,6 +116,7 @@ class ScoredEnv(gymnasium.Env):
 
     def trace(self) -> Trace:
         self._trace.diverged[0] = self.diverged
+        self._trace.saw(self._seen, self._task.scaling)
         return self._trace
 
 

@@ -63,6 +63,16 @@ def least_steps(task: Task, scoring: Scoring) -> int:
     return math.ceil((needed + 1) / scoring.last)
 
 
+def tiebreaks(trace: Trace, task: Task) -> list[float]:
+    """For runs that score alike, as when the log never shows how an episode can end. Higher is better.
+
+    Where steps cost, the unseen end is a goal, which a run that roams widely is likelier to find. Where steps
+    pay, it is a failure.
+    """
+    sign = 0 if task.form == "prediction" else -1 if task.lowest_reward > 0 else 1
+    return [round(sign * spread, 6) for spread in trace.spread.tolist()]
+
+
 def score(trace: Trace, task: Task, scoring: Scoring | None = None) -> Scores:
     # Imported here, since the command line loads `Scoring` to print its help.
     import numpy as np

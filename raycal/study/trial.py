@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from raycal.agents.agent import AgentKind
-from raycal.agents.scoring import Scores, Scoring, higher_is_better, score
+from raycal.agents.scoring import Scores, Scoring, higher_is_better, score, tiebreaks
 from raycal.agents.trace import Trace
 from raycal.batch import World
 from raycal.study.stages import ONLINE_STAGES, SCHEDULE_STAGES
@@ -53,7 +53,8 @@ class Trial:
                 world, self.task, job.params, copies, seeds, self.steps_of(job), weights, self.device
             )
         scores = score(trace, self.task, self.scoring)
-        return job.runs(self.signed(scores), _details(scores, (time.perf_counter() - began) / len(seeds)))
+        details = _details(scores, (time.perf_counter() - began) / len(seeds))
+        return job.runs(self.signed(scores), details, tiebreaks(trace, self.task))
 
     def steps_of(self, job: Job) -> int:
         return (job.stage in ONLINE_STAGES and self.online_steps) or self.steps

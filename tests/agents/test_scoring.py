@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from raycal.agents.scoring import Scoring, least_steps, score
+from raycal.agents.scoring import Scoring, least_steps, score, tiebreaks
 from raycal.agents.trace import ABANDONED, TERMINATED, TRUNCATED, Trace
 from raycal.errors import InputError
 from tests.agents.probes import make_task
@@ -19,6 +19,15 @@ def trace_of(*episodes, predictions=0):
 
 def scored(trace, task, **settings):
     return score(trace, task, Scoring(**settings)).scores[0]
+
+
+@pytest.mark.parametrize(
+    ("form", "reward", "expected"), [("discrete", -1, 1), ("discrete", 1, -1), ("prediction", -1, 0)]
+)
+def test_roaming_wins_a_tie_where_steps_cost_and_loses_it_where_they_pay(form, reward, expected):
+    task, trace = make_task(form, radius=2, lowest_reward=reward), Trace.empty(1, 2)
+    trace.saw([[[-2, 1]], [[2, 1]]], task.scaling)
+    assert tiebreaks(trace, task) == [expected]
 
 
 def test_control_scores_by_hand():

@@ -39,10 +39,11 @@ def test_one_action_only_is_unsupported(tmp_path):
     assert result.verdict.level == "unsupported" and "only one value" in result.verdict.reasons[0]
 
 
-def test_a_mountain_car_that_never_arrives_is_unsupported(tmp_path):
+def test_a_mountain_car_that_never_arrives_is_unsupported_and_its_pick_swings_widest(tmp_path):
     log = raycal.collect("MountainCar-v0", 2000, "random")
-    result = raycal.Study(log=log, **SARSA | {"steps": 300}, out=tmp_path).run()
-    assert not log.terminated.any()
+    params = {"lr": [0, 0.9, 0.001], "tiles": 2}
+    result = raycal.Study(log=log, **SARSA | {"steps": 3000, "params": params}, out=tmp_path).run()
+    assert not log.terminated.any() and result.best_params["lr"] == 0.9
     assert result.verdict.level == statuses(result)["outcome"] == "unsupported"
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -129,3 +131,9 @@ def test_agreement_with_divergence_and_ties():
     truth = runs_of([[None, 1]], [[2, 3]], [[None, None]])
     assert [regret(0, truth), regret(1, truth)] == [1, 0]
     assert spearman(rank(runs_of([[1]], [[2]])), runs_of([[1]], [[1]])) is None
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_tiebreak_decides_only_between_equal_scores(rule):
+    runs = runs_of([[1, 2]], [[1, 2]], [[1, 1.999]])
+    assert order([replace(run, tiebreak=100.0 * run.candidate) for run in runs], rule) == [1, 0, 2]

@@ -69,7 +69,7 @@ class _Ranking:
     def noise(self) -> Check:
         if not np.nanmax(np.abs(self.scores - self.scores[0])) > 0:
             text = (
-                f"All {len(self.scores)} candidates score exactly the same, so the pick is arbitrary. Raise "
+                f"All {len(self.scores)} candidates score exactly the same, so the pick is a guess. Raise "
                 "--steps until some of them learn, or search other values."
             )
             return Check("noise", "unsupported", 0.0, text)
