@@ -43,7 +43,9 @@ def _definitions(value: Any, home: str, script: dict[str, Any], seen: set[int]) 
     elif isinstance(value, set | frozenset):
         parts = sorted(value, key=repr)
     elif isinstance(value, CodeType):
-        named = [each.argval for each in dis.get_instructions(value) if each.opname == "LOAD_GLOBAL"]
+        uses = [(each.opname, each.argval) for each in dis.get_instructions(value)]
+        # A global that the code itself sets is its state, and no part of what it is.
+        named = [name for use, name in uses if use == "LOAD_GLOBAL" and ("STORE_GLOBAL", name) not in uses]
         parts = value.co_code, value.co_names, value.co_consts, [script.get(name) for name in named]
     elif isinstance(value, partial):
         parts = value.func, value.args, value.keywords
@@ -68,7 +70,11 @@ def _sources(file: Path, seen: set[Path]) -> Iterator[Path]:
     yield file
     root = next((folder for folder in file.parents if not (folder / "__init__.py").is_file()), file.parent)
     installed = str(root) in site.getsitepackages()  # its neighbours there are libraries
-    for node in ast.walk(ast.parse(file.read_bytes())):
+    try:
+        tree = ast.parse(file.read_bytes())
+    except SyntaxError:  # importing it will say so, if it comes to that
+        return
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
             for alias in node.names:

@@ -148,6 +148,10 @@ def stage(interval: int) -> str:
     return f"{PBT}-{interval}"
 
 
+def interval_of(job: Job) -> int:
+    return int(job.stage.removeprefix(f"{PBT}-"))
+
+
 def _mean(runs: Sequence[Run]) -> float | None:
     scores = [run.score for run in runs if run.score is not None]
     return fmean(scores) if len(scores) == len(runs) else None

@@ -63,6 +63,8 @@ def _tagged_by_place(table: Table, clock: Clock, values: list[str]) -> LongForm 
     repeats = np.diff(clock.seconds[order]) == 0
     if repeats.any() and not np.any(np.abs(np.diff(table.readings(values[0])[order])[repeats]) > 0):
         return None  # overlapping exports of one sensor
+    if not _side_by_side(table, clock.seconds):
+        return None
     middle = np.nanmedian(clock.seconds)
     places = [(sheet or "", _stem(file), PurePath(file).parent.name) for file, sheet in table.parts]
     for names in zip(*places, strict=True):
@@ -73,6 +75,15 @@ def _tagged_by_place(table: Table, clock: Clock, values: list[str]) -> LongForm 
             table.notes.append(f"Each {values[0]!r} is named after the sheet, file or folder that holds it.")
             return LongForm(tags, labels, None, values)
     return None
+
+
+def _side_by_side(table: Table, seconds: np.ndarray) -> bool:
+    """Whether the parts often begin before an earlier one has ended, as the files of one log do not."""
+    starts = np.flatnonzero(np.diff(table.file_of, prepend=-1))
+    first, last = np.fmin.reduceat(seconds, starts), np.fmax.reduceat(seconds, starts)
+    order = np.argsort(first)
+    early = first[order][1:] < np.fmax.accumulate(last[order])[:-1]
+    return 3 * int(early.sum()) >= max(1, len(early))
 
 
 def _stem(file: str) -> str:

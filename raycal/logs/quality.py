@@ -20,8 +20,11 @@ _NAME = re.compile(
     r"(?P<sensor>.*?)_?(opc_?)?(quality|qualität|q?status|dataintegrity|(?P<truth>validity|(?<![^_])(is_?)?"
     r"(good|valid)))(_?code|_?text)?(_\d+)?"
 )
-_GOOD = ("good", "gut", "valid", "gültig")
-_BAD = ("bad", "schlecht", "invalid", "ungültig")
+# As a word, or as OPC UA runs it together with the cause: BadSensorFailure.
+_GOOD, _BAD = (
+    re.compile(f"(?i:{words})(?![a-zäöü])")
+    for words in ("good|gut|valid|gültig", "bad|schlecht|invalid|ungültig")
+)
 
 
 def is_quality_name(name: str) -> bool:
@@ -34,8 +37,13 @@ def quality_names(table: Table, names: Collection[str]) -> list[str]:
     if "quality" in options.role:
         return find_all(options.role["quality"], names, whole=True)
     used = [*options.keep, *options.action, *options.disturbance, *options.mode, options.predict or ""]
-    used += [name for given in options.role.values() for name in given]
-    return [name for name in names if is_quality_name(name) and plain(name) not in map(plain, used)]
+    used += [*options.drop, *(name for given in options.role.values() for name in given)]
+    return [
+        name
+        for name in filter(is_quality_name, names)
+        if not any(fnmatchcase(name.casefold(), own.casefold()) or plain(name) == plain(own) for own in used)
+        and not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", options.reward or "", re.IGNORECASE)
+    ]
 
 
 class Qualities:
@@ -46,6 +54,7 @@ class Qualities:
             table.notes.append("--bad-quality found no quality column. Name it with --role quality=COLUMN.")
         self._codes = {name: _Codes(table, name) for name in judged}
         self._unclear: Counter[tuple[str, str]] = Counter()
+        self._removed: Counter[str] = Counter()
 
     @classmethod
     def of_wide_form(cls, table: Table, names: list[str]) -> Qualities:
@@ -69,7 +78,9 @@ class Qualities:
         """The readings from these rows of a column, with NaN for each bad one."""
         judges = [self._codes[name] for name, columns in self.judged.items() if column in columns]
         for codes in judges:
-            readings = np.where(codes.bad[codes.index[rows]], np.float32("nan"), readings)
+            bad = codes.bad[codes.index[rows]] & ~np.isnan(readings)
+            self._removed[codes.name] += int(bad.sum())
+            readings = np.where(bad, np.float32("nan"), readings)
         for codes in judges:
             counts = np.bincount(codes.index[rows][~np.isnan(readings)], minlength=len(codes.labels))
             for code in np.flatnonzero(codes.unclear & (counts > 0)):
@@ -77,7 +88,12 @@ class Qualities:
         return readings
 
     def notes(self) -> list[str]:
-        return [
+        removed = [
+            f"{name!r} marks {count:,} readings as bad, so they count as missing. If it is not the "
+            "historian's quality of a reading, --drop it."
+            for name, count in (+self._removed).most_common(1)
+        ]
+        return removed + [
             f"{name!r} is {code!r} for {count:,} of the readings in use. If that marks bad ones, "
             f"give --bad-quality {code!r}."
             for (name, code), count in self._unclear.most_common(3)
@@ -93,7 +109,7 @@ class _Codes:
         self.index = (index + 1).astype(np.min_scalar_type(len(labels)))
         words = [label.casefold() for label in self.labels]
         numbers = cells.to_numbers(pa.array(self.labels), name, ".")
-        good, bad = (np.array([word.startswith(starts) for word in words]) for starts in (_GOOD, _BAD))
+        good, bad = (np.array([bool(word.match(label)) for label in self.labels]) for word in (_GOOD, _BAD))
         if OPC_GOOD in numbers:
             bits = np.floor(numbers % 256 / 64)
             good, bad = good | (bits == 3), bad | (bits == 0)
@@ -109,6 +125,9 @@ class _Codes:
 
 
 def _holds_qualities(table: Table, name: str) -> bool:
-    words = [label.casefold() for label in cells.to_labels(table.columns[name])[1][: MOST_CODES + 1]]
-    known = any(word.startswith(_GOOD) or word == str(OPC_GOOD) for word in words)
-    return 0 < len(words) <= MOST_CODES and (known or all(word.startswith(_BAD) for word in words))
+    index, words = cells.to_labels(table.columns[name])
+    if not 0 < len(words) <= MOST_CODES:
+        return False
+    # A measured quality may pass through 192, but does not rest there.
+    coded = str(OPC_GOOD) in words and np.mean(index[index >= 0] == words.index(str(OPC_GOOD))) >= 0.25
+    return bool(coded) or any(map(_GOOD.match, words)) or all(map(_BAD.match, words))

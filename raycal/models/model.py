@@ -134,6 +134,11 @@ class Model:
         first = np.append(True, ends[:-1] | (self.blocks[:-1] == copy))
         return self.roomy[copy, first][np.cumsum(first) - 1]
 
+    @property
+    def fewest_playable(self) -> int:
+        """How long a run can be in any copy, with no row twice."""
+        return min(int(self.playable(copy).sum()) for copy in range(self.copies))
+
     @cached_property
     def ends(self) -> np.ndarray:
         """bool [copies, transitions]: where the log stops for each copy."""

@@ -11,14 +11,19 @@ class Replay(Model):
     kind = "replay"
     forms = ("prediction",)
 
+    @property
+    def sequels(self) -> list[np.ndarray]:
+        """For each copy, the transitions at which a run may go on after a cut."""
+        return self.starts
+
     def dynamics(self, slots: Slots, out: Step) -> Dynamics:
         return _Playback(self, slots, out)
 
 
 class _Playback(Dynamics):
-    def __init__(self, model: Model, slots: Slots, out: Step) -> None:
+    def __init__(self, model: Replay, slots: Slots, out: Step) -> None:
         super().__init__(slots, out)
-        self.log, self.ends, self.roomy = model.log, model.ends, model.roomy
+        self.log, self.ends, self.sequels = model.log, model.ends, model.sequels
         self.cursors = np.zeros(len(slots.copies), np.int64)
 
     def place(self, runs: np.ndarray, transitions: np.ndarray) -> None:
@@ -26,13 +31,8 @@ class _Playback(Dynamics):
 
     def sequel(self, runs: np.ndarray) -> np.ndarray | None:
         """The next stretch, and after the last the first: no row comes twice before all have come once."""
-        if not self.log.continuing or not self.roomy.any(1).all():
-            return None
-        found = np.empty(len(runs), np.int64)
-        for i, run in enumerate(runs):
-            roomy, cursor = self.roomy[self.slots.copies[run]], self.cursors[run]
-            found[i] = cursor + roomy[cursor:].argmax() if roomy[cursor:].any() else roomy.argmax()
-        return found
+        places = [(self.sequels[self.slots.copies[run]], self.cursors[run]) for run in runs]
+        return np.array([own[own.searchsorted(own.dtype.type(cursor)) % len(own)] for own, cursor in places])
 
     def step(self) -> None:
         out = self.out

@@ -44,7 +44,7 @@ def gather(models: list[Model], auto: bool, seed: int) -> dict[str, Any]:
         **dict.fromkeys(["episode_length", "forfeit", "actions", "outcomes", "exit"]),
     }
     if task.form == "prediction":
-        return evidence
+        return evidence | {"rows": models[0].fewest_playable}
     exits = (usual_exit(model, seed) for model in models if model.kind in _used(evidence))
     return evidence | {
         "episode_length": None if log.continuing else log.transitions / log.episodes,

@@ -35,7 +35,10 @@ OWN_NAMES = (
 
 @contextmanager
 def claim(folder: Path, identity: dict[str, Any], budget: dict[str, int]) -> Iterator[Journal]:
-    """Hold the folder for the study of this identity, and give its journal."""
+    """Hold the folder for the study of this identity, and give its journal.
+
+    `budget` may not be less than that of a result in the folder.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / ".lock")
@@ -58,9 +61,9 @@ def claim(folder: Path, identity: dict[str, Any], budget: dict[str, int]) -> Ite
                 spent.pop("online_runs", None)
             _require_same(folder, before, identity)
             _require_no_less(folder, spent, budget)
-            update_manifest(folder, identity=before | identity, budget=budget)
+            update_manifest(folder, identity=before | identity)
         else:  # with no runs, there is nothing to mix up
-            write_json(folder / MANIFEST, {"format": FORMAT, "identity": identity, "budget": budget})
+            write_json(folder / MANIFEST, {"format": FORMAT, "identity": identity})
         for partial in (*folder.glob(".*.[0-9]*.partial"), *folder.glob("models/.*.partial")):
             partial.unlink()  # left by a kill in mid-write
         yield journal
@@ -141,6 +144,6 @@ def _require_no_less(folder: Path, before: dict[str, int], now: dict[str, int]) 
         f"{name} was {was} and is now {now[name]}" for name, was in before.items() if now[name] < was
     ]:
         raise InputError(
-            f"{folder} holds a larger study, whose runs would be left out: {'; '.join(lower)}. "
+            f"{folder} holds the result of a larger study, whose runs would be left out: {'; '.join(lower)}. "
             "Choose another --out, or give the earlier settings. To end it sooner, add --time-budget."
         )

@@ -12,10 +12,17 @@ from raycal.batch import World
 from raycal.errors import InputError
 from raycal.logs.log import Log
 from raycal.logs.read import read_later
-from raycal.models.kinds import unfitted
 from raycal.models.model import Model
+from raycal.models.replay import Replay
 from raycal.study.study import Study
 from raycal.task import Task
+
+
+class _LaterLog(Replay):
+    @property
+    def sequels(self) -> list[np.ndarray]:
+        """Wherever a run started, it goes on through every stretch that can be scored."""
+        return [np.flatnonzero(self.roomy[0])]
 
 
 def read_later_log(study: Study, log: Log) -> Log:
@@ -36,7 +43,7 @@ def online_world(source: Any, log: Log, later: Log | None, task: Task, steps: in
         return GymWorld(source, log)
     # The later log may pass beyond the range of the first, and must not be clipped to it.
     task = replace(task, low=later.states.min(0), high=later.states.max(0))
-    model = unfitted(later, task, "replay", 1, "spread", {})
+    model = _LaterLog(later, task, np.full(later.transitions, -1, np.int8), 1, Replay.settings_class())
     left = np.cumsum(model.playable(0)[::-1])[::-1]
     return model.starting_at(left >= min(steps, left[0]))  # so that no row comes twice
 
@@ -45,7 +52,7 @@ def online_steps(study: Study, world: World | None, scoring: Scoring, steps: int
     """A run along a later log ends with it: rows that came again would reward learning them by heart."""
     if not isinstance(world, Model):
         return steps
-    rows = int(world.playable(0).sum())
+    rows = world.fewest_playable
     least = steps if study.search == "pbt" else least_steps(world.task, scoring)
     if rows < least:
         raise InputError(

@@ -20,7 +20,7 @@ from raycal.study.folder import FORMAT, JOURNAL, read_json, read_manifest
 from raycal.study.journal import Journal
 from raycal.study.manifest import course_from_data
 from raycal.study.setup import Setup
-from raycal.study.stages import Reader, follow
+from raycal.study.stages import ONLINE_STAGES, Reader, follow
 
 PAGE = "report.html"
 SURVEY = Path("models", "survey.json")
@@ -62,7 +62,7 @@ def result_so_far(folder: Path) -> dict[str, Any]:
             for each in outcome.candidates
         ]
         return manifest["about"] | no_pick | {"ending": outcome.ending, "candidates": failed}
-    if findings.missing:  # the search has ended, and a later stage has not
+    if findings.missing - set(ONLINE_STAGES):  # the search has ended, and a schedule's replay has not
         findings.outcome = replace(outcome, ending="unfinished")
     return conclude(manifest["about"], course, findings)
 

@@ -76,7 +76,7 @@ def _conduct(
         )
     result = conclude(about, course, findings)
     write_results(out, result, course, findings, setup.agent.deployable(result["best_params"]))
-    update_manifest(out, about=about, concluded=len(journal.runs))
+    update_manifest(out, about=about, concluded=len(journal.runs), budget=manifest.budget(setup))
     keep_report(out)
     return result
 

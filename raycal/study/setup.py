@@ -149,7 +149,7 @@ def _steps(study: Study, model: Model, scoring: Scoring) -> int:
     if study.steps is None:
         usual = max(DEFAULT_STEPS[task.form], 3 * least)
         if task.form == "prediction":  # rows that come again would reward learning them by heart
-            usual = min(usual, *(int(model.playable(copy).sum()) for copy in range(model.copies)))
+            usual = min(usual, model.fewest_playable)
         return parts * max(usual // parts, math.ceil(least / parts))
     if study.steps < least:
         what = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -137,7 +138,9 @@ class Study(LogOptions):
             return agent
         if not agent.__qualname__.isidentifier():  # a lambda, or one inside another function
             raise ValueError("Define the agent's function with def, at the top level of a file or notebook.")
-        home = "__main__" if agent.__module__ == "__main__" else inspect.getfile(agent)
+        home = (
+            "__main__" if agent.__module__ == "__main__" else inspect.getfile(sys.modules[agent.__module__])
+        )
         return f"{home}:{agent.__name__}"
 
     @field_validator("log", "online", mode="before")

@@ -18,6 +18,7 @@ from raycal.study.stages import ONLINE_STAGES, SCHEDULE_STAGES
 from raycal.study.store import fetch
 from raycal.task import Task
 from tuners.jobs import Job, Run, derive_seed
+from tuners.population import interval_of
 from tuners.space import Params
 
 
@@ -70,7 +71,7 @@ class Trial:
 
 
 class Member:
-    """One of a PBT population. Its learner goes on from a checkpoint; each interval has new episodes."""
+    """One of a PBT population. Its learner goes on from a checkpoint; in control, with new episodes."""
 
     def __init__(self, trial: Trial, job: Job) -> None:
         self._trial, self._job = trial, job
@@ -81,9 +82,12 @@ class Member:
 
     def advance(self) -> Iterable[float]:
         trial, job = self._trial, self._job
-        seeds = [derive_seed(cell.seed, job.stage) for cell in job.cells]
+        steps, predicts = trial.steps // trial.intervals, trial.task.form == "prediction"
+        seeds = [cell.seed if predicts else derive_seed(cell.seed, job.stage) for cell in job.cells]
         batch = trial.world(job).batch([cell.copy for cell in job.cells], seeds)
-        trace = self.runs.advance(batch, trial.steps // trial.intervals)
+        for _ in range(predicts * interval_of(job) * steps):  # to where it was, so that no row comes twice
+            batch.step(np.zeros((len(seeds), 1), np.float32))
+        trace = self.runs.advance(batch, steps)
         return trial.signed(score(trace, trial.task, Scoring(metric=trial.scoring.metric)))
 
     def save(self, folder: Path) -> None:

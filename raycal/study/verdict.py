@@ -49,7 +49,7 @@ def _checks(result: dict[str, Any], course: Course, findings: Findings) -> Itera
     if not tuned:
         yield _unfinished(result, outcome.planned)
     elif findings.missing:
-        text = "The time budget cut online validation short. Run the same command again to go on."
+        text = "Online validation has not finished. Run the same command again to go on."
         yield Check("finished", "note", 1, text)
     if not control:
         yield check_repeats(result)

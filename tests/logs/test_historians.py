@@ -223,3 +223,27 @@ def test_a_later_log_needs_the_very_tag():
 )
 def test_likely_mistakes_are_noted(extra, options, advice):
     assert any(advice in note for note in read_log(FRAME.assign(**extra), **options).reading["notes"])
+
+
+def test_files_named_by_the_day_of_the_month_are_one_log(tmp_path):
+    times = pd.date_range("2024-06-01", "2024-07-31 23:00", freq="h")
+    frame = pd.DataFrame({"time": times, "value": np.sin(np.arange(len(times))), "temp": np.cos(times.hour)})
+    for day, rows in frame.groupby(times.date):
+        (tmp_path / f"{day:%Y-%m}").mkdir(exist_ok=True)
+        rows.to_csv(tmp_path / f"{day:%Y-%m/%d}.csv", index=False)
+    log = read_log(tmp_path)
+    assert (log.columns, log.transitions) == (("value", "temp"), len(times) - 1)
+
+
+def test_a_quality_is_noted_and_can_be_dropped(read_csv):
+    frame = FRAME.assign(Quality=np.where(FAULTY, "Bad", "Good"))
+    assert "'Quality' marks 9 readings" in " ".join(read_csv(frame).reading["notes"])
+    assert_same(read_csv(frame, drop="Quality"), read_csv(FRAME))
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("quality", range(180, 200)), ("Status", ["Running", "Idle", "Validating"])]
+)
+def test_what_only_resembles_a_quality_is_none(name, values, read_csv):
+    log = read_csv(FRAME.assign(**{name: np.resize(values, len(FRAME))}))
+    assert log.reading["roles"].get(name) != "quality"

@@ -101,8 +101,8 @@ def test_an_earlier_result_does_not_pass_for_a_study_that_has_gone_on(tmp_path, 
     run(tmp_path, log=log, runs=4)
     run(tmp_path, log=log, runs=4, online="raycal/NoisyCartPole-v0", stop_after=1)
     assert result(tmp_path)["complete"]
-    assert write_report(tmp_path)["ending"] == "unfinished"
-    assert "has not finished" in words(tmp_path, "verdict", "shortlist")
+    assert not write_report(tmp_path)["complete"]
+    assert "Online validation has not finished" in words(tmp_path, "verdict", "shortlist")
 
 
 @pytest.mark.parametrize("trials", [5, 14])

@@ -7,12 +7,14 @@ import pytest
 
 import raycal
 from raycal.agents.kinds import find_agent
-from raycal.agents.scoring import score
+from raycal.agents.scoring import Scoring, score
 from raycal.study.checks.of_log import check_repeats
 from raycal.study.online import online_world
 from raycal.study.setup import set_up
+from raycal.study.trial import Trial
 from raycal.task import Task
 from tests.models.logs import assemble, roll
+from tuners.jobs import Cell, Job
 
 
 def stream(*stretches):
@@ -32,6 +34,23 @@ def test_a_replay_meets_every_row_of_its_copy_once_before_any_comes_again():
     for copy, seen in enumerate(roll(model, range(5), range(5), 1200).next_states[..., 0].T):
         assert len(set(seen)) >= 1200 - model.task.horizon  # the start is drawn from the roomy rows
         assert (model.blocks[seen.astype(int) - 1] != copy).all()
+
+
+def test_a_replay_goes_on_among_its_chosen_starts_after_a_gap():
+    model = set_up(raycal.Study(log=counting(*[200] * 10), model="replay", bootstraps=1)).models[0]
+    late = model.starting_at(model.log.rows >= 1400)
+    assert roll(late, [0] * 4, range(4), 1000).next_states.min() > 1400
+
+
+def test_a_population_member_goes_on_along_the_log(monkeypatch):
+    model = raycal.fit(counting(1001), "replay")
+    model = model.starting_at(model.log.rows == 0)
+    monkeypatch.setattr("raycal.study.trial.fetch", lambda store, key: {"models": model}.get(key))
+    trial = Trial("", find_agent("td"), model.task, Scoring(), 600, 3, "cpu")
+    member = trial.member(Job(0, {"hidden": 4}, "pbt-2", (Cell(0, 0),)))
+    member.advance()
+    met = model.task.scaling.undo(member.runs.learner.replay.rows[0, :200, 1])
+    assert met.round().tolist() == list(range(400, 600))
 
 
 def test_a_later_log_is_played_in_order_through_its_gaps():
@@ -68,5 +87,5 @@ def test_one_wild_reading_is_no_divergence(column):
 
 @pytest.mark.parametrize(("steps", "status"), [(800, "pass"), (3000, "doubtful")])
 def test_a_run_far_longer_than_the_log_is_doubtful(steps, status):
-    result = {"conditions": {"steps": steps}, "models": [{"copies": 5}], "evidence": {"transitions": 1000}}
+    result = {"conditions": {"steps": steps}, "evidence": {"transitions": 9000, "rows": 800}}
     assert check_repeats(result).status == status

@@ -104,6 +104,13 @@ def test_a_different_study_is_refused_and_nothing_is_overwritten(settings, again
     assert before == {path: path.read_bytes() for path in again.rglob("*") if path.is_file()}
 
 
+def test_a_larger_budget_that_never_ran_does_not_bind(finished, settings, again):
+    stored = read_manifest(again)
+    with claim(again, stored["identity"], stored["budget"] | {"runs": 1000}):
+        pass
+    assert raycal.Study(**settings, out=again).run().data["candidates"] == finished.data["candidates"]
+
+
 def test_a_folder_in_use_or_with_other_files_is_refused(settings, again, tmp_path):
     with (
         claim(again, read_manifest(again)["identity"], read_manifest(again)["budget"]),

@@ -24,9 +24,9 @@ def check_log(evidence: dict[str, Any], control: bool) -> Iterator[Check]:
 
 def check_repeats(result: dict[str, Any]) -> Check:
     """A predictor that meets the same rows again gains by learning them by heart, as it could not online."""
-    steps, copies = result["conditions"]["steps"], result["models"][0]["copies"]
-    rows = result["evidence"]["transitions"] * max(copies - 1, 1) // copies
-    found = f"A run takes {steps:,} steps, and a copy of the model has about {rows:,} rows"
+    steps, evidence = result["conditions"]["steps"], result["evidence"]
+    rows = evidence.get("rows", evidence["transitions"])
+    found = f"A run takes {steps:,} steps, and a copy has {rows:,} rows in stretches long enough to score"
     if steps <= MOST_PASSES * rows:
         return Check("repeats", "pass", steps / rows, f"{found}.")
     advice = f"Log more, or give --steps {rows}."

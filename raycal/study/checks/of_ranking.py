@@ -28,7 +28,8 @@ def check_ranking(outcome: Outcome, plan: Plan, kinds: list[str]) -> Iterator[Ch
     count = len(outcome.candidates)
     if count == 1:
         text = "There is only 1 candidate, so nothing was compared. Give --param several values, or a range."
-        yield Check("noise", "doubtful", None, text)
+        if outcome.planned == 1:  # otherwise the study is unfinished, and a check says so
+            yield Check("noise", "doubtful", None, text)
         return
     table, _ = tables(outcome.runs)
     if len(table.healthy) == 1:
