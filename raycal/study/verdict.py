@@ -19,6 +19,7 @@ TITLES = {
     "rollouts": "Held-out rollouts hold",
     "outside": "The leaders stay within the data",
     "noise": "Candidates differ by more than noise",
+    "fresh": "The pick holds on fresh seeds",
     "kinds": "Kinds of model agree",
     "copies": "Copies agree",
     "drift": "The ranking holds over time",

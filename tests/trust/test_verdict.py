@@ -9,7 +9,7 @@ from raycal.study.checks.of_pick import check_edges, check_halves
 from raycal.study.conclusion import conclude
 from raycal.study.stages import FIXED, ONLINE, SCHEDULE, Course, Findings
 from tests.trust.searches import POOLED, race
-from tuners.jobs import Run
+from tuners.jobs import CONFIRM, Run
 from tuners.plan import Plan
 from tuners.space import parse_space
 
@@ -201,3 +201,14 @@ def test_a_ranking_that_turns_on_later_rows():
 @pytest.mark.parametrize(("stage", "level"), [(ONLINE, "trusted"), (FIXED, "doubtful")])
 def test_only_runs_that_are_missing_in_the_models_lower_the_verdict(stage, level):
     assert verdict(findings=Findings(race(peak, VALUES, POOLED), missing={stage}))["level"] == level
+
+
+@pytest.mark.parametrize(("gain", "level"), [(0, "trusted"), (20, "doubtful")])
+def test_a_pick_that_loses_on_fresh_seeds_is_doubted(gain, level):
+    outcome = race(peak, VALUES, POOLED)
+    fresh = [run for run in outcome.runs if run.stage == CONFIRM]
+    rival = outcome.candidates[1]
+    outcome.runs.extend(
+        replace(run, candidate=rival.candidate, params=rival.params, score=run.score + gain) for run in fresh
+    )
+    assert verdict(outcome)["level"] == level

@@ -17,7 +17,7 @@ from tuners.rules import ranks
 from tuners.uncertainty import upper_bound
 
 LEAST_SIGNAL = 3.0  # standard errors between the pick and the median candidate
-KIND_LOSS, COPY_LOSS = 0.1, 0.25  # as shares of that gap
+KIND_LOSS, COPY_LOSS, FRESH_LOSS = 0.1, 0.25, 0.25  # as shares of that gap
 LEAST_CORRELATION = 0.5
 LEAST_TO_CORRELATE = 5
 LEAST_PAIRS = 4
@@ -31,7 +31,7 @@ def check_ranking(outcome: Outcome, plan: Plan, kinds: list[str]) -> Iterator[Ch
         if outcome.planned == 1:  # otherwise the study is unfinished, and a check says so
             yield Check("noise", "doubtful", None, text)
         return
-    table, _ = tables(outcome.runs)
+    table, fresh = tables(outcome.runs)
     if len(table.healthy) == 1:
         text = f"The pick is the only one of {count} candidates that never diverged. Search lower step sizes."
         yield Check("noise", "doubtful", None, text)
@@ -41,6 +41,10 @@ def check_ranking(outcome: Outcome, plan: Plan, kinds: list[str]) -> Iterator[Ch
     yield noise
     if noise.status == "unsupported" or len(table.copies) < plan.copies:
         return
+    if outcome.best.candidate in fresh.row and len(fresh.healthy) > 1:
+        yield ranking.fresh_seeds(
+            fresh.scores[fresh.row[outcome.best.candidate]], fresh.scores[fresh.healthy]
+        )
     copies = np.arange(plan.copies).reshape(len(kinds), -1)
     if len(kinds) > 1:
         yield ranking.kinds(dict(zip(kinds, copies, strict=True)))
@@ -82,6 +86,18 @@ class _Ranking:
             return Check("noise", "pass", signal, f"{found}.")
         advice = "Raise --runs or --steps, or widen the search; these values may also just not matter."
         return Check("noise", "doubtful", signal, f"{found}, which noise can explain. {advice}")
+
+    def fresh_seeds(self, pick: np.ndarray, finalists: np.ndarray) -> Check:
+        """These runs had no say in the pick, so they show whether it was lucky."""
+        gains = [np.nanmean(own - pick) for own in finalists if upper_bound(pick - own) < 0]
+        loss = float(max(gains) / max(self.gap, *gains)) if gains else 0.0
+        if loss <= FRESH_LOSS:
+            return Check("fresh", "pass", loss, "On fresh seeds, no finalist clearly beats the pick by much.")
+        text = (
+            f"On fresh seeds, another finalist clearly beats the pick, by {loss:.0%} of the pick's lead over "
+            "the median candidate. Raise --runs, or validate the shortlist online."
+        )
+        return Check("fresh", "doubtful", loss, text)
 
     def kinds(self, copies: dict[str, np.ndarray]) -> Check:
         losses = {kind: self._sure_loss(own, 0.95) for kind, own in copies.items()}
