@@ -63,7 +63,7 @@ def read(path: Path, reader: str) -> tuple[float, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=3_200_000)
-    parser.add_argument("--repeats", type=int, default=2, help="the best of this many counts")
+    parser.add_argument("--repeats", type=int, default=4, help="the best of this many counts")
     parser.add_argument("--folder", type=Path, help="keep the files here, and use them again")
     arguments = parser.parse_args()
     print(f"{pa.cpu_count()} threads; memory is in multiples of the float32 array")

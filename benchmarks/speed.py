@@ -1,4 +1,4 @@
-"""Every speed target as a ratio from one run. It takes about half an hour, on an idle machine.
+"""Every speed target as a ratio from one run. It takes about 15 minutes, on an idle machine.
 
 python -m benchmarks.speed
 

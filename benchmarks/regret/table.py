@@ -11,7 +11,7 @@ import pandas as pd
 
 import raycal
 from benchmarks.regret.measure import study_folder, truth_file
-from benchmarks.regret.suite import METHODS, SET_ASIDE, STREAMS, Case
+from benchmarks.regret.suite import DEEP, METHODS, SET_ASIDE, STREAMS, Case
 from benchmarks.regret.truth import Truth
 from tuners.jobs import Run
 from tuners.plan import RULES, Plan
@@ -85,11 +85,11 @@ def tables(rows: pd.DataFrame, planned: int) -> str:
     # A pick can beat the chosen best on the scoring seeds. Counting that as 0 errs against every method.
     rows = rows.assign(signed=rows["regret"], regret=rows["regret"].clip(lower=0))
     default = rows[rows["method"] == "default"]
-    parts = {"all": default} | {
-        f"{a}, {p}": own for (a, p), own in default.groupby(["agent", "part"], sort=False)
-    }
+    parts = {"all": default} | dict(list(default.groupby("part", sort=False)))
+    parts["DQN and SAC"] = default[default["agent"].isin(DEEP)]
     failures = default[(default["regret"] > BAD) | (default["level"] == "failed")]
     lowered = default["failed checks"].str.split(", ").explode()
+    by_rule = default.loc[default["level"] != "unsupported", list(RULES)].clip(lower=0)
     sections = {
         f"Logs with a default study: {len(default)} of {planned}": pd.DataFrame(
             {name: _targets(own) for name, own in parts.items()}
@@ -98,10 +98,7 @@ def tables(rows: pd.DataFrame, planned: int) -> str:
         "The default's mean regret, by environment and policy": default.pivot_table(
             "regret", "source", "policy", sort=False
         ),
-        "Ranking rules, on the default's runs": default[list(RULES)]
-        .clip(lower=0)
-        .mean()
-        .to_frame("mean regret"),
+        "Ranking rules, on the default's runs, unless `unsupported`": by_rule.mean().to_frame("mean regret"),
         "Checks that lowered a verdict": lowered[lowered != ""].value_counts().to_frame("studies"),
         f"The default's regrets above {BAD}": failures.set_index("log")[["regret", "level", "failed checks"]],
     }

@@ -1,11 +1,15 @@
 """Logs from arrays of transitions."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
 
 from raycal.errors import InputError
 from raycal.logs.log import Log
+
+TILE = 4111  # rows; an odd count keeps a tile's columns out of each other's cache sets
 
 
 def from_transitions(
@@ -79,16 +83,21 @@ def side_by_side(columns: Sequence[np.ndarray], rows: np.ndarray | None = None) 
     """Columns as one float32 array [rows, columns], turned in tiles that fit the processor's cache."""
     count = len(columns[0]) if rows is None else len(rows)
     result = np.empty((count, len(columns)), np.float32)
-    # An odd width keeps the tile's rows out of each other's cache sets.
-    tile = np.empty((len(columns), 4111), np.float32)
-    for begin in range(0, count, tile.shape[1]):
-        size = min(tile.shape[1], count - begin)
-        part: slice | np.ndarray = slice(begin, begin + size)
-        if rows is not None:
-            part = rows[part]
-            if part[-1] - part[0] == size - 1:
-                part = slice(part[0], part[-1] + 1)
-        for position, column in enumerate(columns):
-            tile[position, :size] = column[part]
-        result[begin : begin + size] = tile[:, :size].T
+
+    def turn(begins: range) -> None:
+        tile = np.empty((len(columns), TILE), np.float32)
+        for begin in begins:
+            size = min(TILE, count - begin)
+            part: slice | np.ndarray = slice(begin, begin + size)
+            if rows is not None:
+                part = rows[part]
+                if part[-1] - part[0] == size - 1:
+                    part = slice(part[0], part[-1] + 1)
+            for position, column in enumerate(columns):
+                tile[position, :size] = column[part]
+            result[begin : begin + size] = tile[:, :size].T
+
+    begins = range(0, count, TILE)
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        list(threads.map(turn, (begins[i : i + 16] for i in range(0, len(begins), 16))))
     return result

@@ -16,10 +16,15 @@ _CLOCK = re.compile(
 )
 
 
+def has_gaps(values: np.ndarray) -> bool:
+    """Whether any is NaN, without an array of flags."""
+    return bool(np.isnan(values.min(initial=0)))
+
+
 def why_useless(name: str, values: np.ndarray) -> str | None:
     """Why a column of readings says nothing about the plant's state, if so."""
-    absent = np.isnan(values)
-    if absent.any():
+    if has_gaps(values):
+        absent = np.isnan(values)
         if absent.mean() > 0.5:
             return "no readings" if absent.all() else f"mostly missing ({absent.mean():.0%})"
         values = values[~absent]

@@ -155,9 +155,7 @@ def _complete_rows(
     fitted: dict[str, Any],
 ) -> np.ndarray:
     """The rows that have every reading, once the columns that would cost too many rows are dropped."""
-    absent = {
-        name: lacks for name, values in (columns | actions).items() if (lacks := np.isnan(values)).any()
-    }
+    absent = {name: np.isnan(own) for name, own in (columns | actions).items() if prepare.has_gaps(own)}
     for name, lacks in absent.items():
         if lacks.all() and (name in roles.needed or "columns" in fitted):
             raise InputError(f"The column {name!r} has no readings in {table.name}.")

@@ -108,6 +108,9 @@ class Table:
         values = self.columns[name] if values is None else values
         with np.errstate(over="ignore"):
             readings = cells.to_numbers(values, name, self.mark).astype(np.float32, copy=False)
+        largest = max(np.fmax.reduce(readings, initial=0), -np.fmin.reduce(readings, initial=0))
+        if largest < OVERRANGE and not len(self._sentinels):
+            return readings
         absent = np.abs(readings) >= OVERRANGE
         for sentinel in self._sentinels:
             absent |= readings == sentinel

@@ -9,6 +9,7 @@ import numpy as np
 from raycal.errors import InputError
 from raycal.logs.clock import Clock
 from raycal.logs.daylight import clock_changes
+from raycal.logs.prepare import has_gaps
 from raycal.logs.table import Table, check_size
 
 HOLD_STEPS = 10
@@ -41,23 +42,31 @@ class Timeline:
     def sample(self, series: Series, zero: bool = False) -> np.ndarray:
         """The last reading at each step; NaN, or zero, where there is none young enough."""
         times, values = series.times, series.values
-        valid = ~np.isnan(values)
-        if times is self.grid and valid.all():
-            return values
-        if times is self.grid:
-            latest = np.arange(len(times))
-        else:
+        if times is not self.grid:
             latest = np.searchsorted(times, self.grid + self.slack, side="right") - 1
-        good = np.maximum.accumulate(np.where(valid, np.arange(len(times)), -1))[latest]
-        current = good == latest
-        young = self.grid - times[good] <= self.hold * 1.01
+            good = np.maximum.accumulate(np.where(np.isnan(values), -1, np.arange(len(times))))[latest]
+            return self._held(series, self.grid, latest, good, zero)
+        if not has_gaps(values):
+            return values
+        # Each row is a step, so only the missing readings need work.
+        absent, sampled = np.flatnonzero(np.isnan(values)), values.copy()
+        good = np.maximum.accumulate(np.where(np.diff(absent, prepend=-2) > 1, absent - 1, -1))
+        sampled[absent] = self._held(series, times[absent], absent, good, zero)
+        return sampled
+
+    def _held(
+        self, series: Series, steps: np.ndarray, latest: np.ndarray, good: np.ndarray, zero: bool
+    ) -> np.ndarray:
+        """At the times `steps`, from the place of the latest reading and the latest good one, or -1."""
+        current, then = good == latest, series.times[good]
+        young = steps - then <= self.hold * 1.01
         if self.on_change:
             young |= current
         if len(self.restarts):
-            run = np.searchsorted(self.restarts, [self.grid + self.slack, times[good]], side="right")
+            run = np.searchsorted(self.restarts, [steps + self.slack, then], side="right")
             young &= run[0] == run[1]
         usable = young & (latest >= 0) & (current if zero else good >= 0)
-        return np.where(usable, values[good], np.float32(0 if zero else "nan"))
+        return np.where(usable, series.values[good], np.float32(0 if zero else "nan"))
 
     def falls_silent(self, series: Series) -> bool:
         """Whether a column's last reading is held far longer than any before it."""
