@@ -166,8 +166,7 @@ class Prediction(Search):
             rules = model.notes["by_arrival"]["reward"], model.notes["by_arrival"]["termination"]
             limits = np.broadcast_to(model.arrays["limits"], (model.copies, 2, slots.states.shape[1]))
             arrivals = model.kept("arrivals", Tree), frozen(limits), self.scaling
-            clearances = model.arrays.get("clearances", np.zeros(model.log.transitions, np.float32))
-            logged = tuple(map(frozen, (model.log.states, model.log.rows, clearances)))
+            logged = tuple(map(frozen, (model.log.states, model.log.rows, model.arrays["clearances"])))
             self.stages.append(
                 Bound(_arrive, *arrivals, *rules, self.drawn, logged, model.outcomes, slots, out)
             )

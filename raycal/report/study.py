@@ -121,7 +121,7 @@ def _learning(
     lowest, highest = draw.score_limits([low, high, *worst], metric)
     room = (high - low) / 2  # for the worst run, which must not flatten the means
     limits = max(lowest, low - room), min(highest, high + room)
-    steps = {prefix: conditions.get(f"{prefix}steps", conditions["steps"]) for prefix in baselines}
+    steps = {prefix: conditions[f"{prefix}steps"] for prefix in baselines}
     return [
         {
             "online": bool(prefix),

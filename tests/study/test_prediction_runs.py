@@ -87,5 +87,5 @@ def test_one_wild_reading_is_no_divergence(column):
 
 @pytest.mark.parametrize(("steps", "status"), [(800, "pass"), (3000, "doubtful")])
 def test_a_run_far_longer_than_the_log_is_doubtful(steps, status):
-    result = {"conditions": {"steps": steps}, "evidence": {"transitions": 9000, "rows": 800}}
+    result = {"conditions": {"steps": steps}, "evidence": {"rows": 800}}
     assert check_repeats(result).status == status

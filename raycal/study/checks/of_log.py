@@ -24,8 +24,7 @@ def check_log(evidence: dict[str, Any], control: bool) -> Iterator[Check]:
 
 def check_repeats(result: dict[str, Any]) -> Check:
     """A predictor that meets the same rows again gains by learning them by heart, as it could not online."""
-    steps, evidence = result["conditions"]["steps"], result["evidence"]
-    rows = evidence.get("rows", evidence["transitions"])
+    steps, rows = result["conditions"]["steps"], result["evidence"]["rows"]
     found = f"A run takes {steps:,} steps, and a copy has {rows:,} rows in stretches long enough to score"
     if steps <= MOST_PASSES * rows:
         return Check("repeats", "pass", steps / rows, f"{found}.")
