@@ -1,6 +1,6 @@
 """Optuna against random search, and racing against the full design.
 
-Both drive the searcher's planner directly, without Ray. Sarsa's scores are cached in runs/.
+Both drive the searcher's race directly, without Ray. Sarsa's scores are cached in runs/.
 """
 
 import json
@@ -19,7 +19,7 @@ from tuners.agreement import regret
 from tuners.jobs import Cell, Job, Objective, Run, derive_seed
 from tuners.outcome import Outcome
 from tuners.plan import RULES, Plan
-from tuners.planner import Planner
+from tuners.racing import Race
 from tuners.sources import make_source
 from tuners.space import Params, parse_space
 
@@ -46,10 +46,10 @@ BOWL = {
 
 
 def finish(objective: Objective, space: dict[str, Any], plan: Plan) -> Outcome:
-    planner = Planner(parse_space(space), plan)
-    while job := planner.next_job():
-        planner.record(objective(job))
-    return planner.outcome()
+    race = Race(parse_space(space), plan)
+    while job := race.next_job():
+        race.record(objective(job))
+    return race.outcome()
 
 
 def mean_and_error(values: Any, digits: int = 3) -> str:

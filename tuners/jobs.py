@@ -1,12 +1,13 @@
 """What a search asks of an objective, and what it gets back."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from tuners.space import Params, identity
+from tuners.space import Params, canonical_json
 
 SEARCH = "search"
 CONFIRM = "confirm"
@@ -68,12 +69,18 @@ class Job:
         return f"candidate {self.candidate} ({values})"
 
 
+@dataclass(frozen=True)
+class Progress:
+    done: int  # runs, those of an earlier attempt included
+    left: int  # an estimate while racing
+
+
 Objective = Callable[[Job], Sequence[Run]]
 
 
 def derive_seed(*parts: int | str) -> int:
     """A seed below 2**31, which every library takes, that depends on all of `parts`."""
-    return int.from_bytes(blake2b(identity(parts).encode(), digest_size=4).digest()) >> 1
+    return int.from_bytes(blake2b(canonical_json(parts).encode(), digest_size=4).digest()) >> 1
 
 
 def make_cells(seed: int, stage: str, copies: int, runs: range) -> tuple[Cell, ...]:
@@ -82,7 +89,7 @@ def make_cells(seed: int, stage: str, copies: int, runs: range) -> tuple[Cell, .
     return tuple(Cell(copy, (first + run * copies + copy) % 2**31) for run in runs for copy in range(copies))
 
 
-class Ledger:
+class RunCache:
     """Finished runs, found by what was run and not by a candidate's number, which a larger grid changes."""
 
     def __init__(self, runs: Iterable[Run] = ()) -> None:
@@ -91,14 +98,65 @@ class Ledger:
 
     def add(self, runs: Iterable[Run]) -> None:
         for run in runs:
-            self._runs.setdefault((identity(run.params), run.stage), {}).setdefault(run.cell, run)
+            self._runs.setdefault((canonical_json(run.params), run.stage), {}).setdefault(run.cell, run)
 
     def found(self, job: Job) -> list[Run]:
-        known = self._runs.get((identity(job.params), job.stage), {})
+        known = self._runs.get((canonical_json(job.params), job.stage), {})
         runs = [known[cell] for cell in job.cells if cell in known]
         return [replace(run, candidate=job.candidate, params=job.params, stage=job.stage) for run in runs]
 
     def missing(self, job: Job) -> Job:
         """What is left of `job`, perhaps with no cells."""
-        known = self._runs.get((identity(job.params), job.stage), {})
+        known = self._runs.get((canonical_json(job.params), job.stage), {})
         return Job(job.candidate, job.params, job.stage, tuple(c for c in job.cells if c not in known))
+
+
+class JobQueue:
+    """Jobs to be done, handed out once each, less the runs that are already finished."""
+
+    def __init__(self, jobs: Iterable[Job], finished: Iterable[Run]) -> None:
+        self.cache = RunCache(finished)
+        self.wanted = list(jobs)
+        self._queue = deque(self.wanted)
+        self._awaited = deque(self.wanted)
+        self._handed_out: set[tuple[int, str, Cell]] = set()
+
+    @property
+    def finished(self) -> bool:
+        while self._awaited and not self.cache.missing(self._awaited[0]).cells:
+            self._awaited.popleft()
+        return not self._awaited
+
+    @property
+    def has_result(self) -> bool:
+        """Whether a time budget may end the work now."""
+        return True
+
+    def next_job(self) -> Job | None:
+        """None while all that is left is running."""
+        while self._queue:
+            if job := self._claim(self._queue.popleft()):
+                return job
+        return None
+
+    def speculative_job(self) -> Job | None:
+        """A job that may be wanted later, for a worker that would otherwise idle."""
+        return None
+
+    def record(self, runs: Sequence[Run]) -> None:
+        self.cache.add(runs)
+
+    def progress(self) -> Progress:
+        left = sum(len(self.cache.missing(job).cells) for job in self._awaited)
+        return Progress(sum(len(job.cells) for job in self.wanted) - left, left)
+
+    def runs(self, jobs: Iterable[Job]) -> list[Run]:
+        return [run for job in jobs for run in self.cache.found(job)]
+
+    def _claim(self, job: Job) -> Job | None:
+        job = self.cache.missing(job)
+        keys = {(job.candidate, job.stage, cell) for cell in job.cells}
+        if keys <= self._handed_out:
+            return None
+        self._handed_out |= keys
+        return job

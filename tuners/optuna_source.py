@@ -14,9 +14,9 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tuners.jobs import derive_seed
 from tuners.plan import Plan
-from tuners.ranking import Standing
+from tuners.ranking import RankedCandidate
 from tuners.sources import count_candidates, draw_unseen
-from tuners.space import Choice, Dimension, Params, Space, identity
+from tuners.space import Choice, Dimension, Params, Space, canonical_json
 
 _RANDOM_START = 8
 _ATTEMPTS = 3  # at a candidate that is new, before a random one is taken
@@ -32,7 +32,7 @@ class OptunaSource:
         self.distributions = _distributions(space)
         self.asked: list[Params] = []
         self.scores: list[float] = []
-        self.seen = {identity(params) for params in known.values()}
+        self.seen = {canonical_json(params) for params in known.values()}
 
     def waits_for(self, candidate: int) -> int:
         return 0 if candidate < _RANDOM_START else max(candidate - self.plan.window + 1, 1)
@@ -40,7 +40,7 @@ class OptunaSource:
     def ask(self, candidate: int) -> Params:
         with _quiet():
             self.asked.append(self.known[candidate] if candidate in self.known else self._propose(candidate))
-        self.seen.add(identity(self.asked[-1]))
+        self.seen.add(canonical_json(self.asked[-1]))
         return self.asked[-1]
 
     def tell(self, score: float | None) -> None:
@@ -55,12 +55,12 @@ class OptunaSource:
             for _ in range(_ATTEMPTS):
                 proposed = study.ask(self.distributions).params
                 params = {name: _from_optuna(d, proposed.get(name)) for name, d in self.space.items()}
-                if identity(params) not in self.seen:
+                if canonical_json(params) not in self.seen:
                     return params
         return draw_unseen(self.space, self.seen, Random(seed))
 
     def _history(self) -> Iterator[FrozenTrial]:
-        values = _tamed(self.scores)
+        values = _squash(self.scores)
         best = sorted(range(len(values)), key=values.__getitem__)[-_MEMORY:]
         for candidate in sorted({*best, *range(len(self.asked))[-_MEMORY:]}):
             told = candidate < len(values)
@@ -80,7 +80,12 @@ class OptunaSource:
 
 
 def save_study(
-    standings: Sequence[Standing], space: Space, path: Path, name: str = "search", *, negate: bool = False
+    ranking: Sequence[RankedCandidate],
+    space: Space,
+    path: Path,
+    name: str = "search",
+    *,
+    negate: bool = False,
 ) -> None:
     """Replace the SQLite file at `path` by a study with a trial per candidate; one that diverged is failed.
 
@@ -93,14 +98,14 @@ def save_study(
         study = optuna.create_study(
             storage=storage, study_name=name, direction="minimize" if negate else "maximize"
         )
-        for standing in sorted(standings, key=lambda standing: standing.candidate):
-            score = standing.score
+        for ranked in sorted(ranking, key=lambda ranked: ranked.candidate):
+            score = ranked.score
             trial = optuna.trial.create_trial(
                 state=TrialState.FAIL if score is None else TrialState.COMPLETE,
                 value=-score if negate and score is not None else score,
-                params=_to_optuna(standing.params, distributions),
+                params=_to_optuna(ranked.params, distributions),
                 distributions=distributions,
-                user_attrs={key: getattr(standing, key) for key in ("candidate", "rank", "runs", "diverged")},
+                user_attrs={key: getattr(ranked, key) for key in ("candidate", "rank", "runs", "diverged")},
             )
             study.add_trial(trial)
         with storage.engine.connect() as database:
@@ -111,7 +116,7 @@ def save_study(
     partial.replace(path)
 
 
-def _tamed(scores: list[float]) -> list[float]:
+def _squash(scores: list[float]) -> list[float]:
     """In the same order, but finite, and with no blow-up so large that it dwarfs the rest.
 
     Optuna would ignore a failed trial, and go back to where it diverged.
@@ -141,7 +146,7 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
 
 def _label(value: Any) -> Any:
     """Optuna's choices must be scalars."""
-    return identity(value) if isinstance(value, list | dict) else value
+    return canonical_json(value) if isinstance(value, list | dict) else value
 
 
 def _to_optuna(params: Params, distributions: Mapping[str, BaseDistribution]) -> Params:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tuners.jobs import Run
-from tuners.ranking import Standing
+from tuners.ranking import RankedCandidate
 from tuners.space import Params
 
 # settled: the race left one candidate. complete: every run that the plan allows was made.
@@ -14,18 +14,18 @@ Ending = Literal["settled", "complete", "diverged", "time-budget", "unfinished"]
 
 @dataclass(frozen=True)
 class Outcome:
-    candidates: list[Standing]  # best first
+    candidates: list[RankedCandidate]  # best first
     runs: list[Run]  # those behind the ranking, in an order that does not depend on the workers
     ending: Ending
     planned: int  # how many candidates a search that ran to its end would have ranked
     schedule: list[Params] | None = None  # PBT: the winner's hyperparameters in each interval
 
     @property
-    def best(self) -> Standing | None:
+    def best(self) -> RankedCandidate | None:
         """None if every candidate diverged, or none has finished."""
         return self.candidates[0] if self.candidates and not self.candidates[0].diverged else None
 
     @property
-    def shortlist(self) -> list[Standing]:
+    def shortlist(self) -> list[RankedCandidate]:
         """The pick, and those that the runs cannot tell from it."""
-        return [standing for standing in self.candidates if standing.shortlisted]
+        return [ranked for ranked in self.candidates if ranked.shortlisted]

@@ -18,12 +18,12 @@ from tuners.jobs import Job, Run
 from tuners.outcome import Outcome
 from tuners.plan import Execution, Plan
 from tuners.population import Population, stage
-from tuners.session import Session
+from tuners.session import TuneSession
 from tuners.space import Params, parse_space
-from tuners.worker import Worker, lost_worker
+from tuners.worker import Worker, worker_died_error
 
 
-class Member(Protocol):
+class PopulationMember(Protocol):
     """A learner with a run in each cell of the job that it was built from."""
 
     def advance(self) -> Iterable[float | None]:
@@ -38,7 +38,7 @@ class Member(Protocol):
 
 
 def train_population(
-    build: Callable[[Job], Member],
+    build: Callable[[Job], PopulationMember],
     space: Mapping[str, Any],
     plan: Plan,
     execution: Execution | None = None,
@@ -55,16 +55,16 @@ def train_population(
     can reach it. A clone inherits the `frozen` hyperparameters, such as a network's shape, unchanged.
     """
     execution = execution or Execution()
-    late = execution.start_clock()
+    out_of_time = execution.start_clock()
     population = Population(parse_space(space), plan, intervals, frozen, finished)
     execution.report(population.progress())
     deaths, done = 0, -1
 
     def should_end() -> bool:
-        return population.finished or (late() and population.interval > 0)
+        return population.finished or (out_of_time() and population.interval > 0)
 
     while not should_end():
-        session = Session(execution, should_end)
+        session = TuneSession(execution, should_end)
         checkpoints = Checkpoints(storage, shared, execution.elastic)
         checkpoints.require(population)
         try:
@@ -72,8 +72,8 @@ def train_population(
                 MemberTrial,
                 (build, checkpoints),
                 checkpoints.uri,
-                scheduler=Scheduler(population, session, checkpoints),
-                search_alg=_NeverOver(),
+                scheduler=PbtScheduler(population, session, checkpoints),
+                search_alg=_EndlessGenerator(),
                 config={"member": tune.grid_search(list(range(population.size)))},
             )
         except _WorkerDied:
@@ -81,7 +81,7 @@ def train_population(
             deaths = deaths + 1 if population.progress().done == done else 1
             done = population.progress().done
             if deaths > execution.retries:
-                raise lost_worker("a member", deaths) from None
+                raise worker_died_error("a member", deaths) from None
     return population.outcome("time-budget")
 
 
@@ -97,14 +97,14 @@ class Checkpoints:
         if bucket:
             self.files, self.root = pyarrow.fs.FileSystem.from_uri(self.uri)
 
-    def save(self, learner: Member, interval: int, member: int) -> None:
+    def save(self, learner: PopulationMember, interval: int, member: int) -> None:
         path = self._path(interval, member)
         with TemporaryDirectory() as folder:
             learner.save(Path(folder))
             self.files.create_dir(path)
             pyarrow.fs.copy_files(folder, path, destination_filesystem=self.files, use_threads=False)
 
-    def load(self, learner: Member, interval: int, member: int) -> None:
+    def load(self, learner: PopulationMember, interval: int, member: int) -> None:
         with tune.Checkpoint(self._path(interval, member), self.files).as_directory() as folder:
             learner.load(Path(folder))
 
@@ -141,7 +141,7 @@ class MemberTrial(Worker):
         member = self.config["member"]
         job = Job(member, self.config["params"], stage(interval), self.config["cells"])
 
-        def advance(payload: tuple[Callable[[Job], Member], Checkpoints]) -> list[Run]:
+        def advance(payload: tuple[Callable[[Job], PopulationMember], Checkpoints]) -> list[Run]:
             build, checkpoints = payload
             learner = build(job)
             if interval:
@@ -166,20 +166,20 @@ class _WorkerDied(Exception):
     pass
 
 
-class _NeverOver(BasicVariantGenerator):
+class _EndlessGenerator(BasicVariantGenerator):
     """Tune ends the actors of paused trials once its search is over, which for PBT is from the start."""
 
     def is_finished(self) -> bool:
         return False
 
 
-class Scheduler(PopulationBasedTraining):
+class PbtScheduler(PopulationBasedTraining):
     """Ray's synchronous PBT, which pauses, clones and resumes the members as the population decides.
 
     Ray's own choices use the global random state, let mutations leave their bounds, and keep NaN members.
     """
 
-    def __init__(self, population: Population, session: Session, checkpoints: Checkpoints) -> None:
+    def __init__(self, population: Population, session: TuneSession, checkpoints: Checkpoints) -> None:
         super().__init__(
             time_attr="training_iteration",
             metric="training_iteration",  # required, but unused: members are ranked across the copies

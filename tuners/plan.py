@@ -7,7 +7,7 @@ from math import ceil
 from typing import Any
 
 from tuners.errors import SetupError
-from tuners.jobs import Run
+from tuners.jobs import Progress, Run
 
 SEARCHES = ("grid", "random", "optuna")
 SAMPLERS = ("tpe", "gp")
@@ -66,12 +66,6 @@ class Plan:
         most = self.runs - self.confirm_runs
         ends = [*range(first, most, self.round_size), most]
         return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-
-
-@dataclass(frozen=True)
-class Progress:
-    done: int  # runs, those of an earlier attempt included
-    left: int  # an estimate while racing
 
 
 @dataclass(frozen=True)

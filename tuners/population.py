@@ -11,9 +11,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from tuners.errors import SetupError
-from tuners.jobs import Job, Ledger, Run, derive_seed, make_cells
+from tuners.jobs import Job, Progress, Run, RunCache, derive_seed, make_cells
 from tuners.outcome import Ending, Outcome
-from tuners.plan import Plan, Progress
+from tuners.plan import Plan
 from tuners.ranking import rank
 from tuners.sources import random_candidates
 from tuners.space import Params, Space, space_size
@@ -21,10 +21,10 @@ from tuners.space import Params, Space, space_size
 PBT = "pbt"
 _MEMBERS = 8
 _REPLACED = 0.25  # the share of members that clone one of the same share at the top
-_REDRAWN = 0.25  # how often a mutation is a new draw and not a nudge
+_REDRAWN = 0.25  # how often a mutation is a new draw and not a perturb
 
 
-class Start(NamedTuple):
+class MemberStart(NamedTuple):
     """How a member begins an interval."""
 
     params: Params
@@ -55,9 +55,9 @@ class Population:
             )
         self.cells = make_cells(plan.seed, PBT, plan.copies, range(min(plan.round_size, plan.runs)))
         drawn = random_candidates(space, int(min(self.size, space_size(space))), plan.seed)
-        self.starts = [[Start(drawn[member % len(drawn)], member) for member in range(self.size)]]
+        self.starts = [[MemberStart(drawn[member % len(drawn)], member) for member in range(self.size)]]
         self.results: list[list[list[Run]]] = []  # of the complete intervals: [interval][member]
-        self._ledgers = [Ledger() for _ in range(self.size)]  # apart, as members may have equal params
+        self._caches = [RunCache() for _ in range(self.size)]  # apart, as members may have equal params
         self._ending: Ending | None = None
         self.record([run for run in finished if run.stage.startswith(PBT) and run.candidate < self.size])
 
@@ -76,20 +76,20 @@ class Population:
 
     def done(self, member: int) -> list[Run]:
         """The member's runs in this interval, if it has finished it."""
-        runs = self._ledgers[member].found(self.job(member))
+        runs = self._caches[member].found(self.job(member))
         return runs if len(runs) == len(self.cells) else []
 
     def record(self, runs: Sequence[Run]) -> None:
         for run in runs:
-            self._ledgers[run.candidate].add([run])
+            self._caches[run.candidate].add([run])
         while not self.finished and all(results := [self.done(member) for member in range(self.size)]):
             self.results.append(results)
-            standings = rank([run for runs in results for run in runs], self.plan)
-            healthy = [standing.candidate for standing in standings if not standing.diverged]
-            if not healthy or self.interval == self.intervals:
-                self._ending = "complete" if healthy else "diverged"
+            ranking = rank([run for runs in results for run in runs], self.plan)
+            stable = [ranked.candidate for ranked in ranking if not ranked.diverged]
+            if not stable or self.interval == self.intervals:
+                self._ending = "complete" if stable else "diverged"
             else:
-                self.starts.append(self._next_starts(healthy))
+                self.starts.append(self._next_starts(stable))
 
     def progress(self) -> Progress:
         done = self.interval * self.size * len(self.cells)
@@ -123,16 +123,16 @@ class Population:
             member = self.starts[interval][member].parent
         return lineage[::-1]
 
-    def _next_starts(self, healthy: list[int]) -> list[Start]:
-        """`healthy` is best first. The last few are replaced, and so is every member that diverged."""
+    def _next_starts(self, stable: list[int]) -> list[MemberStart]:
+        """`stable` is best first. The last few are replaced, and so is every member that diverged."""
         rng = Random(derive_seed(self.plan.seed, PBT, self.interval))
         few = ceil(self.size * _REPLACED)
         starts = []
         for member in range(self.size):
-            kept = member in healthy[: self.size - few]
-            parent = member if kept else rng.choice(healthy[:few])
+            kept = member in stable[: self.size - few]
+            parent = member if kept else rng.choice(stable[:few])
             params = self.starts[-1][parent].params
-            starts.append(Start(params if kept else self._mutate(params, rng), parent))
+            starts.append(MemberStart(params if kept else self._mutate(params, rng), parent))
         return starts
 
     def _mutate(self, params: Params, rng: Random) -> Params:
@@ -140,7 +140,7 @@ class Population:
         for name in self.mutable:
             dimension = self.space[name]
             redraw = rng.random() < _REDRAWN
-            mutated[name] = dimension.sample(rng) if redraw else dimension.nudge(params[name], rng)
+            mutated[name] = dimension.sample(rng) if redraw else dimension.perturb(params[name], rng)
         return mutated
 
 

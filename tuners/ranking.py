@@ -9,13 +9,13 @@ from tuners.errors import SetupError
 from tuners.jobs import CONFIRM, Run
 from tuners.plan import Plan, Rule
 from tuners.rules import find_rule, mean_score, ranks
+from tuners.score_table import ScoreTable
 from tuners.space import Params
-from tuners.table import Table
-from tuners.uncertainty import half_width, upper_bound
+from tuners.uncertainty import interval_half_width, paired_upper_bound
 
 
 @dataclass(frozen=True)
-class Standing:
+class RankedCandidate:
     """A candidate's result. One that diverged has no score, interval, means or ranks on the copies."""
 
     candidate: int
@@ -33,65 +33,65 @@ class Standing:
     copy_ranks: dict[int, float] | None = None
 
 
-def rank(runs: Sequence[Run], plan: Plan | None = None) -> list[Standing]:
+def rank(runs: Sequence[Run], plan: Plan | None = None) -> list[RankedCandidate]:
     """Best first, by the plan's rule. Every candidate needs a run on every copy that any has.
 
     Confirmation runs give a finalist its score but not its place, or the score would carry the winner's
     bias again. They count against it only if they diverge.
     """
     plan = plan or Plan()
-    table, fresh = tables(runs)
+    table, fresh = score_tables(runs)
     params = {run.candidate: run.params for run in runs}
     best_first = order(table, plan.rule)
-    healthy = set(table.healthy.tolist())
-    if healthy:
-        places = dict(zip(table.healthy, ranks(np.nanmean(table.levelled(), axis=2)), strict=True))
-    standings = []
+    stable = set(table.stable.tolist())
+    if stable:
+        places = dict(zip(table.stable, ranks(np.nanmean(table.seed_adjusted(), axis=2)), strict=True))
+    ranking = []
     for place, row in enumerate(best_first, start=1):
         candidate = table.candidates[row]
         confirmed = candidate in fresh.row
         count = int(table.counts[row] + (fresh.counts[fresh.row[candidate]] if confirmed else 0))
         head = candidate, params[candidate], place, count, int(table.diverged[row])
-        if row not in healthy:
-            standings.append(Standing(*head))
+        if row not in stable:
+            ranking.append(RankedCandidate(*head))
             continue
         stages = [table.scores[row], fresh.scores[fresh.row[candidate]]] if confirmed else [table.scores[row]]
-        standings.append(
-            Standing(
+        ranking.append(
+            RankedCandidate(
                 *head,
                 *_estimate(stages, table.copies, plan),
                 confirmed=confirmed,
-                shortlisted=upper_bound(table.scores[row] - table.scores[best_first[0]]) >= 0,
+                shortlisted=paired_upper_bound(table.scores[row] - table.scores[best_first[0]]) >= 0,
                 copy_means=dict(zip(table.copies, np.nanmean(table.scores[row], 1).tolist(), strict=True)),
                 copy_ranks=dict(zip(table.copies, places[row].tolist(), strict=True)),
             )
         )
-    return standings
+    return ranking
 
 
-def tables(runs: Sequence[Run]) -> tuple[Table, Table]:
+def score_tables(runs: Sequence[Run]) -> tuple[ScoreTable, ScoreTable]:
     """The runs that rank, with every divergence counted, and the confirmation runs."""
-    table = Table([run for run in runs if run.stage != CONFIRM])
-    fresh = Table([run for run in runs if run.stage == CONFIRM])
+    table = ScoreTable([run for run in runs if run.stage != CONFIRM])
+    fresh = ScoreTable([run for run in runs if run.stage == CONFIRM])
     table.diverged[[table.row[candidate] for candidate in fresh.candidates]] += fresh.diverged
     return table, fresh
 
 
-def order(table: Table, rule: str | Rule) -> list[int]:
+def order(table: ScoreTable, rule: str | Rule) -> list[int]:
     """The table's rows, best first.
 
     First come those with the most runs, ranked among themselves, so that the few noisy runs of stopped
     candidates cannot decide the pick. Then the stopped ones, ranked among all. Then those that diverged.
     """
-    healthy = table.healthy
+    stable = table.stable
     failed = sorted(np.flatnonzero(table.diverged), key=lambda row: table.diverged[row] / table.counts[row])
-    if not len(healthy):
+    if not len(stable):
         return [int(row) for row in failed]
-    stopped = table.counts < table.counts[healthy].max()
-    lasted = healthy[~stopped[healthy]]
+    stopped = table.counts < table.counts[stable].max()
+    lasted = stable[~stopped[stable]]
     rows = list(lasted[_by_rule(table.scores[lasted], table.tiebreaks[lasted], rule)])
-    if len(lasted) < len(healthy):
-        among_all = healthy[_by_rule(table.levelled(), table.tiebreaks[healthy], rule)]
+    if len(lasted) < len(stable):
+        among_all = stable[_by_rule(table.seed_adjusted(), table.tiebreaks[stable], rule)]
         rows += [row for row in among_all if stopped[row]]
     return [int(row) for row in rows + failed]
 
@@ -114,5 +114,5 @@ def _estimate(
     kinds = [plan.kinds[copy] if plan.kinds else "" for copy in copies]
     blocks = plan.blocks or max(map(kinds.count, kinds))
     score = float(np.nanmean(stages[-1], axis=1).mean())
-    half = half_width(np.hstack(stages), (~np.isnan(stages[-1])).sum(axis=1), kinds, blocks)
+    half = interval_half_width(np.hstack(stages), (~np.isnan(stages[-1])).sum(axis=1), kinds, blocks)
     return (score, None, None) if half is None else (score, score - half, score + half)

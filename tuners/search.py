@@ -3,11 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tuners.agenda import Agenda
-from tuners.jobs import Job, Objective, Run, make_cells
+from tuners.jobs import Job, JobQueue, Objective, Run, make_cells
 from tuners.outcome import Outcome
 from tuners.plan import Execution, Plan
-from tuners.planner import Planner
+from tuners.racing import Race
 from tuners.space import Params, parse_space
 
 
@@ -20,15 +19,15 @@ def search(
 ) -> Outcome:
     """Find the candidate with the highest score. The runs in `finished` are not made again."""
     execution = execution or Execution()
-    late = execution.start_clock()
-    planner = Planner(parse_space(space), plan or Plan(), finished)
-    _execute(objective, planner, execution, late)
-    return planner.outcome("time-budget")
+    out_of_time = execution.start_clock()
+    race = Race(parse_space(space), plan or Plan(), finished)
+    _execute(objective, race, execution, out_of_time)
+    return race.outcome("time-budget")
 
 
 def replay(space: Mapping[str, Any], plan: Plan, finished: Sequence[Run]) -> Outcome:
     """Where a search stands after these runs. It needs no Ray."""
-    return Planner(parse_space(space), plan, finished).outcome()
+    return Race(parse_space(space), plan, finished).outcome()
 
 
 def evaluate(
@@ -39,9 +38,9 @@ def evaluate(
 ) -> list[Run]:
     """The jobs' runs in order. Under a time budget, those that finished within it."""
     execution = execution or Execution()
-    agenda = Agenda(jobs, finished)
-    _execute(objective, agenda, execution, execution.start_clock())
-    return agenda.runs(jobs)
+    queue = JobQueue(jobs, finished)
+    _execute(objective, queue, execution, execution.start_clock())
+    return queue.runs(jobs)
 
 
 def full_design(candidates: Mapping[int, Params], stage: str, plan: Plan) -> list[Job]:
@@ -56,9 +55,11 @@ def full_design(candidates: Mapping[int, Params], stage: str, plan: Plan) -> lis
     return [single for job in jobs for single in job.split()] if plan.single_runs else jobs
 
 
-def _execute(objective: Objective, agenda: Agenda, execution: Execution, late: Callable[[], bool]) -> None:
-    execution.report(agenda.progress())
-    if not agenda.finished:
-        from tuners.searcher import work_through  # Tune takes a second to import
+def _execute(
+    objective: Objective, queue: JobQueue, execution: Execution, out_of_time: Callable[[], bool]
+) -> None:
+    execution.report(queue.progress())
+    if not queue.finished:
+        from tuners.dispatch import run_queue  # Tune takes a second to import
 
-        work_through(objective, agenda, execution, late)
+        run_queue(objective, queue, execution, out_of_time)

@@ -38,11 +38,11 @@ _ENVIRONMENT = {
 }
 
 
-class _Halt(Exception):
+class _StopTune(Exception):
     """Ends Tune's loop without its wait for running trials, and without a snapshot of every trial."""
 
 
-class Session(tune.Callback):
+class TuneSession(tune.Callback):
     """Runs Tune until `should_end`, a failure or Ctrl-C."""
 
     def __init__(self, execution: Execution, should_end: Callable[[], bool]) -> None:
@@ -77,7 +77,7 @@ class Session(tune.Callback):
                     verbose=0,
                     **options,
                 )
-            except _Halt:
+            except _StopTune:
                 pass
             finally:
                 self._remove_files()
@@ -158,7 +158,7 @@ class Session(tune.Callback):
         if self._controller:
             for actor, _ in self._controller._actor_manager._live_actors_to_ray_actors_resources.values():
                 ray.kill(actor)
-        raise _Halt
+        raise _StopTune
 
     def _forget_old_trials(self, trials: list[Trial]) -> None:
         """Tune would keep every trial in memory to the end. `trials` is its own list."""

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from tuners.jobs import derive_seed
 from tuners.plan import Plan
-from tuners.space import Choice, Params, Range, Space, identity, space_size
+from tuners.space import Choice, Params, Range, Space, canonical_json, space_size
 
 _TRIALS = 24
 _GRID_POINTS = 5
@@ -71,15 +71,15 @@ def random_candidates(space: Space, count: int, seed: int) -> list[Params]:
     candidates: dict[str, Params] = {}
     while len(candidates) < count:
         params = draw_unseen(space, candidates, rng)
-        candidates[identity(params)] = params
+        candidates[canonical_json(params)] = params
     return list(candidates.values())
 
 
 def draw_unseen(space: Space, seen: Container[str], rng: Random) -> Params:
-    """A random candidate whose identity is not in `seen`. There must be one left."""
+    """A random candidate whose canonical_json is not in `seen`. There must be one left."""
     while True:
         params = {name: space[name].sample(rng) for name in sorted(space)}
-        if identity(params) not in seen:
+        if canonical_json(params) not in seen:
             return {name: params[name] for name in space}
 
 

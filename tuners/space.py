@@ -41,7 +41,7 @@ class Choice:
     def sample(self, rng: Random) -> Any:
         return rng.choice(self.values)
 
-    def nudge(self, value: Any, rng: Random) -> Any:
+    def perturb(self, value: Any, rng: Random) -> Any:
         """A neighbour of `value` in the list."""
         at = self.values.index(value)
         return self.values[rng.choice([i for i in (at - 1, at + 1) if 0 <= i < self.size] or [at])]
@@ -75,7 +75,7 @@ class Range:
             return rng.randint(int(self.low), int(self.high))
         return self._at(rng.random())
 
-    def nudge(self, value: Any, rng: Random) -> Any:
+    def perturb(self, value: Any, rng: Random) -> Any:
         """A value near `value`, within the bounds."""
         if self.kind == "loguniform":
             return self.clip(value * rng.choice(_FACTORS))
@@ -129,7 +129,7 @@ def space_size(space: Space) -> float:
     return math.prod(dimension.size for dimension in space.values())
 
 
-def identity(value: Any) -> str:
+def canonical_json(value: Any) -> str:
     """The same text for the same value or candidate."""
     return json.dumps(value, sort_keys=True)
 
@@ -144,7 +144,7 @@ def _dimension(spec: Any) -> Dimension:
     values = _plain(list(spec) if isinstance(spec, list | range) else [spec])
     if not values:
         raise SetupError(f"It has no values. {_FORMS}")
-    return Choice(tuple({identity(value): value for value in values}.values()))
+    return Choice(tuple({canonical_json(value): value for value in values}.values()))
 
 
 def _range(kind: str, ends: list[Any]) -> Range:

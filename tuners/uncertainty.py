@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 CONFIDENCE = 0.95
 
 
-def upper_bound(differences: np.ndarray, confidence: float = CONFIDENCE) -> float:
+def paired_upper_bound(differences: np.ndarray, confidence: float = CONFIDENCE) -> float:
     """A one-sided bound on the mean of paired differences. NaN stands for a pair that was not run."""
     differences = differences[~np.isnan(differences)]
     count = len(differences)
@@ -21,7 +21,9 @@ def upper_bound(differences: np.ndarray, confidence: float = CONFIDENCE) -> floa
     return float(min(sample.mean() + margin * sample.std(ddof=1) for sample in (differences, capped)))
 
 
-def half_width(scores: np.ndarray, used: np.ndarray, kinds: Sequence[str], blocks: int) -> float | None:
+def interval_half_width(
+    scores: np.ndarray, used: np.ndarray, kinds: Sequence[str], blocks: int
+) -> float | None:
     """Half the 95% interval of a mean over copies that used `used[copy]` runs on each.
 
     `scores` is all of the candidate's runs, [copies, runs] with NaN where not run. The interval covers the

@@ -48,7 +48,7 @@ class Worker(tune.Trainable):
         return {"runs": runs}
 
 
-def lost_worker(what: object, times: int) -> TrialError:
+def worker_died_error(what: object, times: int) -> TrialError:
     return TrialError(
         f"The worker of {what} died {times} times. It may be crashing or running out of memory: "
         "its log in the Ray dashboard has its last words."

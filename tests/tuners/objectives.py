@@ -1,4 +1,4 @@
-"""Small objectives with known answers, and a way to run a planner without Ray."""
+"""Small objectives with known answers, and a way to run a race without Ray."""
 
 import json
 from random import Random
@@ -13,15 +13,15 @@ def hill(job, spread=1.0):
     return job.runs(-((job.params["x"] - 3) ** 2) + spread * noise(job, cell) for cell in job.cells)
 
 
-def drive(planner, objective, workers=1, seed=0, limit=None):
+def drive(race, objective, workers=1, seed=0, limit=None):
     """Finish up to `limit` jobs, `workers` at a time, in a random order. Returns the journal."""
     rng, running, journal, trials = Random(seed), [], [], 0
-    while not planner.finished and trials != limit:
-        while len(running) < workers and (job := planner.next_job() or planner.work_ahead()):
+    while not race.finished and trials != limit:
+        while len(running) < workers and (job := race.next_job() or race.speculative_job()):
             running.append(job)
         runs = objective(running.pop(rng.randrange(len(running))))
         journal += runs
-        planner.record(runs)
+        race.record(runs)
         trials += 1
     return journal
 

@@ -9,7 +9,7 @@ from tuners.jobs import CONFIRM, SEARCH, Run
 from tuners.plan import RULES, Plan
 from tuners.ranking import rank
 from tuners.rules import mean_rank, worst_rank
-from tuners.uncertainty import upper_bound
+from tuners.uncertainty import paired_upper_bound
 
 
 def runs_of(*candidates, stage=SEARCH):
@@ -23,7 +23,7 @@ def runs_of(*candidates, stage=SEARCH):
 
 
 def order(runs, rule="expected-rank"):
-    return [standing.candidate for standing in rank(runs, Plan(rule=rule))]
+    return [ranked.candidate for ranked in rank(runs, Plan(rule=rule))]
 
 
 def test_coblins_example():
@@ -55,13 +55,13 @@ def test_a_users_rule_decides_and_a_broken_one_is_refused():
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("bad", [None, np.nan, np.inf])
 def test_one_diverged_run_loses_to_any_score(rule, bad):
-    standings = rank(runs_of([[bad, bad, 9]], [[9, 9, bad]], [[-1e300, -5, -5]]), Plan(rule=rule))
-    assert [(s.candidate, s.diverged, s.shortlisted) for s in standings] == [
+    ranking = rank(runs_of([[bad, bad, 9]], [[9, 9, bad]], [[-1e300, -5, -5]]), Plan(rule=rule))
+    assert [(s.candidate, s.diverged, s.shortlisted) for s in ranking] == [
         (2, 0, True),
         (1, 1, False),
         (0, 2, False),
     ]
-    assert standings[1].score is None
+    assert ranking[1].score is None
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -85,7 +85,7 @@ def test_the_shortlist_holds_those_that_cannot_be_told_apart():
 
 
 def test_huge_losses_do_not_excuse_themselves():
-    assert upper_bound(np.array([-5, -10, -30, -1e6, -1e12])) < 0
+    assert paired_upper_bound(np.array([-5, -10, -30, -1e6, -1e12])) < 0
 
 
 @pytest.mark.parametrize("data", [0, 0.5, 2, 4, 8, 40])
@@ -96,9 +96,9 @@ def test_intervals_cover_seeds_and_data(copies, runs, data):
     blocks = rng.normal(0, data / runs**0.5, (600, copies))
     shifts = (blocks.sum(axis=1, keepdims=True) - blocks) / max(copies - 1, 1)
     scores = shifts[:, :, None] + rng.normal(size=(600, copies, runs))
-    standings = rank(runs_of(*scores), Plan(rule="mean-score"))
-    assert np.mean([s.low <= 0 <= s.high for s in standings]) >= 0.9
-    assert np.median([s.high - s.score for s in standings]) < 7 * np.std([s.score for s in standings]) * (
+    ranking = rank(runs_of(*scores), Plan(rule="mean-score"))
+    assert np.mean([s.low <= 0 <= s.high for s in ranking]) >= 0.9
+    assert np.median([s.high - s.score for s in ranking]) < 7 * np.std([s.score for s in ranking]) * (
         1 + (runs == 1)
     )
 
@@ -110,8 +110,8 @@ def test_a_gap_between_kinds_of_model_does_not_widen_the_interval():
 
 
 def test_one_run_has_no_interval():
-    (standing,) = rank(runs_of([[1]]))
-    assert (standing.score, standing.low, standing.high) == (1, None, None)
+    (ranked,) = rank(runs_of([[1]]))
+    assert (ranked.score, ranked.low, ranked.high) == (1, None, None)
 
 
 def test_regret_and_spearman():

@@ -9,7 +9,7 @@ import ray
 from tests.tuners.objectives import drive, hill
 from tuners.errors import SetupError, TrialError
 from tuners.plan import Execution, Plan
-from tuners.planner import Planner
+from tuners.racing import Race
 from tuners.search import evaluate, full_design, search
 from tuners.space import parse_space
 
@@ -20,9 +20,9 @@ ONE = Execution(workers=1)
 
 
 def without_ray(plan):
-    planner = Planner(parse_space(SPACE), plan)
-    drive(planner, hill)
-    return planner.outcome()
+    race = Race(parse_space(SPACE), plan)
+    drive(race, hill)
+    return race.outcome()
 
 
 def assert_cpus_come_free():

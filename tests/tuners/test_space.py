@@ -82,7 +82,7 @@ def test_nudges_reach_both_ends_and_never_pass_them(spec):
     dimension, rng = parse_dimension("p", spec), Random(0)
     values = [dimension.sample(rng)]
     for _ in range(1000):
-        values.append(dimension.nudge(values[-1], rng))
+        values.append(dimension.perturb(values[-1], rng))
     assert (min(values), max(values)) == (min(dimension.extremes()), max(dimension.extremes()))
 
 

@@ -10,7 +10,7 @@ from tuners.jobs import Run
 _HUGE = 1e150  # its square still fits a float
 
 
-class Table:
+class ScoreTable:
     """`scores` is [candidates, copies, runs]: NaN where a run was not made or diverged.
 
     On each copy, the cells that most candidates have come first.
@@ -41,16 +41,16 @@ class Table:
                 self.scores[row, *places[run.cell]] = min(max(run.score, -_HUGE), _HUGE)
 
     @property
-    def healthy(self) -> np.ndarray:
+    def stable(self) -> np.ndarray:
         """The rows of the candidates that never diverged."""
         return np.flatnonzero(self.diverged == 0)
 
-    def levelled(self) -> np.ndarray:
-        """The healthy candidates' scores, less the luck of the seeds that only some of them met.
+    def seed_adjusted(self) -> np.ndarray:
+        """The stable candidates' scores, less the luck of the seeds that only some of them met.
 
         A seed can be hard for every candidate. Without this, one that was stopped before it would gain.
         """
-        scores = self.scores[self.healthy]
+        scores = self.scores[self.stable]
         for copy in scores.transpose(1, 0, 2):
             for run in range(1, copy.shape[1]):
                 met = ~np.isnan(copy[:, run])

@@ -9,21 +9,21 @@ from tests.tuners.objectives import drive, hill, noise
 from tuners.jobs import CONFIRM, SEARCH, Run
 from tuners.optuna_source import save_study
 from tuners.plan import SEARCHES, Plan
-from tuners.planner import Planner
+from tuners.racing import Race
 from tuners.search import replay
-from tuners.space import identity, parse_space
+from tuners.space import canonical_json, parse_space
 
 LINE = parse_space({"x": "uniform(0,6)"})
 
 
 def finish(space, plan, objective=hill, finished=(), **options):
-    planner = Planner(parse_space(space), plan, finished)
-    journal = drive(planner, objective, **options)
-    return planner.outcome(), journal
+    race = Race(parse_space(space), plan, finished)
+    journal = drive(race, objective, **options)
+    return race.outcome(), journal
 
 
 def keys(runs):
-    return [(identity(run.params), run.stage, run.cell) for run in runs]
+    return [(canonical_json(run.params), run.stage, run.cell) for run in runs]
 
 
 @pytest.mark.parametrize("search", SEARCHES)
@@ -64,7 +64,7 @@ def test_a_larger_budget_extends(search):
 def test_a_finite_space_ends_when_exhausted(search):
     space = {"x": "randint(1,6)", "hidden": "[8],[8,8]", "gamma": 0.9}
     outcome, _ = finish(space, Plan(search=search, trials=100, runs=1))
-    assert len({identity(s.params) for s in outcome.candidates}) == len(outcome.candidates) == 12
+    assert len({canonical_json(s.params) for s in outcome.candidates}) == len(outcome.candidates) == 12
 
 
 def test_a_grid_cuts_ranges_to_fit_the_trials():
@@ -131,22 +131,22 @@ def test_the_best_so_far_is_sound_at_every_moment(single_runs):
             for c in job.cells
         )
 
-    planner = Planner(parse_space({"x": [2, 0, 1], "y": "a,b"}), Plan(single_runs=single_runs, runs=4))
-    assert planner.outcome().best is None
-    while not planner.finished:
-        assert planner.progress().left > 0
-        drive(planner, steep, limit=1)
-        assert planner.outcome().best.params["x"] == 2
-    assert (planner.progress().done, planner.progress().left) == (len(planner.outcome().runs), 0)
+    race = Race(parse_space({"x": [2, 0, 1], "y": "a,b"}), Plan(single_runs=single_runs, runs=4))
+    assert race.outcome().best is None
+    while not race.finished:
+        assert race.progress().left > 0
+        drive(race, steep, limit=1)
+        assert race.outcome().best.params["x"] == 2
+    assert (race.progress().done, race.progress().left) == (len(race.outcome().runs), 0)
 
 
 def test_a_free_worker_works_ahead_on_the_leader():
-    planner = Planner(parse_space({"x": [0, 3, 4]}), Plan())
-    *quick, _slow = (planner.next_job() for _ in range(3))
+    race = Race(parse_space({"x": [0, 3, 4]}), Plan())
+    *quick, _slow = (race.next_job() for _ in range(3))
     for job in quick:
-        planner.record(hill(job))
-    assert planner.next_job() is None
-    assert planner.work_ahead().params == {"x": 3}
+        race.record(hill(job))
+    assert race.next_job() is None
+    assert race.speculative_job().params == {"x": 3}
 
 
 def test_optuna_beats_random_search_at_equal_cost():

@@ -1,4 +1,4 @@
-"""The Ray Tune Searcher: each job of an agenda becomes one trial."""
+"""The Ray Tune Searcher: each job of an queue becomes one trial."""
 
 from collections import Counter, deque
 from collections.abc import Callable
@@ -8,11 +8,10 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from tuners.agenda import Agenda
-from tuners.jobs import Job, Objective, Run
+from tuners.jobs import Job, JobQueue, Objective, Run
 from tuners.plan import Execution
-from tuners.session import Session
-from tuners.worker import Worker, lost_worker
+from tuners.session import TuneSession
+from tuners.worker import Worker, worker_died_error
 
 
 class SearchTrial(Worker):
@@ -21,12 +20,12 @@ class SearchTrial(Worker):
         return {"done": True, **self.attempt(job, lambda objective: objective(job))}
 
 
-class ReconcilingSearcher(Searcher):
-    """Hands out the agenda's jobs, and gives a job again if its worker dies."""
+class JobSearcher(Searcher):
+    """Hands out the queue's jobs, and gives a job again if its worker dies."""
 
-    def __init__(self, agenda: Agenda, session: Session) -> None:
+    def __init__(self, queue: JobQueue, session: TuneSession) -> None:
         super().__init__()
-        self.agenda, self.session = agenda, session
+        self.queue, self.session = queue, session
         self.running: dict[str, Job] = {}
         self.again: deque[Job] = deque()
         self.deaths: Counter[str] = Counter()
@@ -34,9 +33,9 @@ class ReconcilingSearcher(Searcher):
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
         if len(self.running) >= self.session.limit:
             return None
-        job = self.again.popleft() if self.again else self.agenda.next_job()
+        job = self.again.popleft() if self.again else self.queue.next_job()
         if job is None and len(self.running) < self.session.workers:
-            job = self.agenda.work_ahead()
+            job = self.queue.speculative_job()
         if job is None:
             return None
         self.running[trial_id] = job
@@ -50,24 +49,24 @@ class ReconcilingSearcher(Searcher):
         self.deaths[repr(job)] += 1
         self.again.append(job)
         if self.deaths[repr(job)] > self.session.execution.retries:
-            self.session.failure = lost_worker(job, self.deaths[repr(job)])
+            self.session.failure = worker_died_error(job, self.deaths[repr(job)])
 
     def _record(self, runs: list[Run]) -> None:
-        self.agenda.record(runs)
-        self.session.execution.report(self.agenda.progress())
+        self.queue.record(runs)
+        self.session.execution.report(self.queue.progress())
 
     def save(self, checkpoint_path: str) -> None:
-        """Nothing to save: the journal's runs rebuild the agenda."""
+        """Nothing to save: the journal's runs rebuild the queue."""
 
 
-class _InOrder(FIFOScheduler):
+class _OldestFirstScheduler(FIFOScheduler):
     """Gives a free actor to the oldest trial that has none.
 
     Tune's default also gives it to a trial whose own is starting, and ends that one: with short trials, a
     second worker would never get going.
     """
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: TuneSession) -> None:
         super().__init__()
         self.session = session
         self.waiting: list[Trial] = []
@@ -81,10 +80,12 @@ class _InOrder(FIFOScheduler):
         return next(iter(self.waiting), None)
 
 
-def work_through(
-    objective: Objective, agenda: Agenda, execution: Execution, late: Callable[[], bool]
+def run_queue(
+    objective: Objective, queue: JobQueue, execution: Execution, out_of_time: Callable[[], bool]
 ) -> None:
-    """Run the agenda to its end, or until it is `late` and there is a result."""
-    session = Session(execution, lambda: agenda.finished or (late() and agenda.has_result))
-    searcher = ReconcilingSearcher(agenda, session)
-    session.run(SearchTrial, objective, search_alg=searcher, scheduler=_InOrder(session), num_samples=-1)
+    """Run the queue to its end, or until it is `out_of_time` and there is a result."""
+    session = TuneSession(execution, lambda: queue.finished or (out_of_time() and queue.has_result))
+    searcher = JobSearcher(queue, session)
+    session.run(
+        SearchTrial, objective, search_alg=searcher, scheduler=_OldestFirstScheduler(session), num_samples=-1
+    )
