@@ -1,6 +1,6 @@
 """Optuna against random search, and racing against the full design.
 
-Both drive the searcher's race directly, without Ray. Sarsa's scores are cached in runs/.
+Both drive a `Race` directly, without Ray. Sarsa's scores are cached in runs/.
 """
 
 import json
@@ -20,7 +20,7 @@ from tuners.jobs import Cell, Job, Objective, Run, derive_seed
 from tuners.outcome import Outcome
 from tuners.plan import RULES, Plan
 from tuners.racing import Race
-from tuners.sources import make_source
+from tuners.sources import list_candidates
 from tuners.space import Params, parse_space
 
 ENVIRONMENTS = [
@@ -37,7 +37,7 @@ GRIDS = {
 STEPS, RUNS = 15_000, 50
 FIXED = {"tiles": 1}  # coarse enough for Sarsa to learn all four within a run
 CACHE = Path("runs/searches")
-BOWL = {
+QUADRATIC_SPACE = {
     "lr": "loguniform(1e-6,1)",
     "momentum": "uniform(0,1)",
     "layers": "randint(1,8)",
@@ -45,7 +45,7 @@ BOWL = {
 }
 
 
-def finish(objective: Objective, space: dict[str, Any], plan: Plan) -> Outcome:
+def run_search(objective: Objective, space: dict[str, Any], plan: Plan) -> Outcome:
     race = Race(parse_space(space), plan)
     while job := race.next_job():
         race.record(objective(job))
@@ -66,7 +66,7 @@ def shortfall(params: Params) -> float:
     return rate**2 + momentum**2 + layers**2 + (params["unit"] != "tanh")
 
 
-def bowl(job: Job) -> list[Run]:
+def quadratic(job: Job) -> list[Run]:
     """Noise of deviation 1, and divergence at the highest rates."""
     if job.params["lr"] > 0.1:
         return job.runs([None] * len(job.cells))
@@ -81,16 +81,16 @@ def compare_sources(studies: int) -> None:
         ("Optuna, GP", Plan(search="optuna", sampler="gp")),
     ]:
         plans = [replace(plan, trials=40, runs=1, seed=seed) for seed in range(studies)]
-        outcomes = [finish(bowl, BOWL, plan) for plan in plans]
+        outcomes = [run_search(quadratic, QUADRATIC_SPACE, plan) for plan in plans]
         misses = [shortfall(outcome.candidates[0].params) for outcome in outcomes]
         print(f"| {label} | {len(outcomes[0].runs)} | {mean_and_error(misses, 2)} |", flush=True)
 
 
 def true_runs(environment: str, grid: dict[str, Any]) -> list[list[Run]]:
     """Sarsa's runs in the true environment, [candidate][run]."""
-    source = make_source(parse_space(grid | FIXED), Plan(), {})
+    candidates = list_candidates(parse_space(grid | FIXED), Plan())
     cells = tuple(Cell(0, seed) for seed in range(RUNS))
-    jobs = [Job(candidate, source.ask(candidate), "true", cells) for candidate in range(source.count)]
+    jobs = [Job(candidate, params, "true", cells) for candidate, params in enumerate(candidates)]
     path = CACHE / f"{derive_seed(environment, json.dumps(grid | FIXED), STEPS, RUNS)}.json"
     if not path.exists():
         run = sarsa_in(environment)
@@ -130,7 +130,7 @@ def compare_racing(grid: dict[str, Any], plan: Plan, studies: int) -> None:
         row = []
         for seed in range(studies):
             plans = [replace(plan, seed=seed, racing=racing) for racing in (True, False)]
-            outcomes = [finish(partial(resample, pool), grid, plan) for plan in plans]
+            outcomes = [run_search(partial(resample, pool), grid, plan) for plan in plans]
             row.append(
                 [len(o.runs) for o in outcomes] + [regrets[o.candidates[0].candidate] for o in outcomes]
             )

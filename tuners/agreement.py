@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tuners.jobs import Run
-from tuners.ranking import RankedCandidate
+from tuners.ranking import RankedCandidate, ScoreTable
 from tuners.rules import ranks
-from tuners.score_table import ScoreTable
 from tuners.uncertainty import CONFIDENCE, paired_upper_bound
 
 
@@ -40,7 +39,7 @@ def regret(pick: int, true_runs: Sequence[Run]) -> float | None:
     best_first = np.argsort(-means, kind="stable")
     best = best_first[0]
     middle = best_first[np.minimum([(len(means) - 1) // 2, len(means) // 2], stable - 1)]
-    # The best of many is ahead by luck alone, so the test is as much stricter as there are survivors.
+    # Bonferroni correction: the best of many candidates is ahead by chance alone.
     confidence = 1 - (1 - CONFIDENCE) / max(stable / 2, 1)
     if paired_upper_bound(table.scores[middle].mean(axis=0) - table.scores[best], confidence) >= 0:
         return None

@@ -1,4 +1,4 @@
-"""The Ray Tune Searcher: each job of an queue becomes one trial."""
+"""Dispatching a `JobQueue` to Ray Tune, through a Searcher that makes one trial of each job."""
 
 from collections import Counter, deque
 from collections.abc import Callable
@@ -21,19 +21,19 @@ class SearchTrial(Worker):
 
 
 class JobSearcher(Searcher):
-    """Hands out the queue's jobs, and gives a job again if its worker dies."""
+    """Hands out the queue's jobs, and retries a job if its worker dies."""
 
     def __init__(self, queue: JobQueue, session: TuneSession) -> None:
         super().__init__()
         self.queue, self.session = queue, session
         self.running: dict[str, Job] = {}
-        self.again: deque[Job] = deque()
+        self.to_retry: deque[Job] = deque()
         self.deaths: Counter[str] = Counter()
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        if len(self.running) >= self.session.limit:
+        if len(self.running) >= self.session.max_trials:
             return None
-        job = self.again.popleft() if self.again else self.queue.next_job()
+        job = self.to_retry.popleft() if self.to_retry else self.queue.next_job()
         if job is None and len(self.running) < self.session.workers:
             job = self.queue.speculative_job()
         if job is None:
@@ -47,7 +47,7 @@ class JobSearcher(Searcher):
             self.session.accept(result, self._record)
             return
         self.deaths[repr(job)] += 1
-        self.again.append(job)
+        self.to_retry.append(job)
         if self.deaths[repr(job)] > self.session.execution.retries:
             self.session.failure = worker_died_error(job, self.deaths[repr(job)])
 
@@ -69,23 +69,21 @@ class _OldestFirstScheduler(FIFOScheduler):
     def __init__(self, session: TuneSession) -> None:
         super().__init__()
         self.session = session
-        self.waiting: list[Trial] = []
+        self.trials: list[Trial] = []  # those that wait for an actor, oldest first
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        self.session.adopt(tune_controller, trial)
-        self.waiting.append(trial)
+        self.session.attach(tune_controller, trial)
+        self.trials.append(trial)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        self.waiting = [t for t in self.waiting if t.status == Trial.PENDING and not self.session.has_room(t)]
-        return next(iter(self.waiting), None)
+        self.trials = [t for t in self.trials if t.status == Trial.PENDING and not self.session.has_actor(t)]
+        return next(iter(self.trials), None)
 
 
 def run_queue(
     objective: Objective, queue: JobQueue, execution: Execution, out_of_time: Callable[[], bool]
 ) -> None:
-    """Run the queue to its end, or until it is `out_of_time` and there is a result."""
+    """Run the queue to its end, or until the time budget is spent and there is a result."""
     session = TuneSession(execution, lambda: queue.finished or (out_of_time() and queue.has_result))
-    searcher = JobSearcher(queue, session)
-    session.run(
-        SearchTrial, objective, search_alg=searcher, scheduler=_OldestFirstScheduler(session), num_samples=-1
-    )
+    searcher, scheduler = JobSearcher(queue, session), _OldestFirstScheduler(session)
+    session.run(SearchTrial, objective, search_alg=searcher, scheduler=scheduler, num_samples=-1)

@@ -1,4 +1,4 @@
-"""What a search asks of an objective, and what it gets back."""
+"""Jobs for an objective, the runs that it returns, and the queue that keeps track of both."""
 
 import math
 from collections import deque
@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 from tuners.space import Params, canonical_json
 
-SEARCH = "search"
-CONFIRM = "confirm"
+SEARCH, CONFIRM = "search", "confirm"  # stages: the runs that rank, and the finalists' runs on fresh seeds
 
 
 class Cell(NamedTuple):
-    """Where one run takes place. Every candidate meets the same cells."""
+    """The copy and seed of one run. All candidates run in the same cells, so their scores are paired."""
 
     copy: int
     seed: int
@@ -44,7 +43,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Job:
-    """The runs of one trial."""
+    """The work of one trial: a candidate, to be run once in each of the cells."""
 
     candidate: int
     params: Params
@@ -55,10 +54,10 @@ class Job:
         self, scores: Iterable[Any], details: Sequence[dict[str, Any]] = (), tiebreaks: Sequence[float] = ()
     ) -> list[Run]:
         """The objective's answer, from a score (and details, and a tiebreak) for each cell in order."""
-        more = details or [{} for _ in self.cells], tiebreaks or [0.0] * len(self.cells)
-        rows = zip(self.cells, scores, *more, strict=True)
-        head = self.candidate, self.params, self.stage
-        return [Run(*head, *cell, score, own, tiebreak) for cell, score, own, tiebreak in rows]
+        details, tiebreaks = details or [{} for _ in self.cells], tiebreaks or [0.0] * len(self.cells)
+        rows = zip(self.cells, scores, details, tiebreaks, strict=True)
+        common = self.candidate, self.params, self.stage
+        return [Run(*common, *cell, score, detail, tiebreak) for cell, score, detail, tiebreak in rows]
 
     def split(self) -> list["Job"]:
         """A job for each run."""
@@ -78,6 +77,12 @@ class Progress:
 Objective = Callable[[Job], Sequence[Run]]
 
 
+def mean_of_runs(runs: Sequence[Run]) -> float | None:
+    """The mean score; None if there are no runs, or one diverged."""
+    scores = [run.score for run in runs if run.score is not None]
+    return math.fsum(scores) / len(scores) if runs and len(scores) == len(runs) else None
+
+
 def derive_seed(*parts: int | str) -> int:
     """A seed below 2**31, which every library takes, that depends on all of `parts`."""
     return int.from_bytes(blake2b(canonical_json(parts).encode(), digest_size=4).digest()) >> 1
@@ -90,7 +95,7 @@ def make_cells(seed: int, stage: str, copies: int, runs: range) -> tuple[Cell, .
 
 
 class RunCache:
-    """Finished runs, found by what was run and not by a candidate's number, which a larger grid changes."""
+    """Finished runs, looked up by hyperparameters, since a larger grid renumbers the candidates."""
 
     def __init__(self, runs: Iterable[Run] = ()) -> None:
         self._runs: dict[tuple[str, str], dict[Cell, Run]] = {}
@@ -112,20 +117,20 @@ class RunCache:
 
 
 class JobQueue:
-    """Jobs to be done, handed out once each, less the runs that are already finished."""
+    """Hands out each job once, without those of its runs that have already finished."""
 
     def __init__(self, jobs: Iterable[Job], finished: Iterable[Run]) -> None:
         self.cache = RunCache(finished)
-        self.wanted = list(jobs)
-        self._queue = deque(self.wanted)
-        self._awaited = deque(self.wanted)
+        self._unassigned = deque(jobs)
+        self._unfinished = deque(self._unassigned)
+        self._requested_runs = sum(len(job.cells) for job in self._unassigned)
         self._handed_out: set[tuple[int, str, Cell]] = set()
 
     @property
     def finished(self) -> bool:
-        while self._awaited and not self.cache.missing(self._awaited[0]).cells:
-            self._awaited.popleft()
-        return not self._awaited
+        while self._unfinished and not self.cache.missing(self._unfinished[0]).cells:
+            self._unfinished.popleft()
+        return not self._unfinished
 
     @property
     def has_result(self) -> bool:
@@ -133,9 +138,9 @@ class JobQueue:
         return True
 
     def next_job(self) -> Job | None:
-        """None while all that is left is running."""
-        while self._queue:
-            if job := self._claim(self._queue.popleft()):
+        """The next job to run; None if all the unfinished ones are running."""
+        while self._unassigned:
+            if job := self._claim(self._unassigned.popleft()):
                 return job
         return None
 
@@ -147,8 +152,8 @@ class JobQueue:
         self.cache.add(runs)
 
     def progress(self) -> Progress:
-        left = sum(len(self.cache.missing(job).cells) for job in self._awaited)
-        return Progress(sum(len(job.cells) for job in self.wanted) - left, left)
+        left = sum(len(self.cache.missing(job).cells) for job in self._unfinished)
+        return Progress(self._requested_runs - left, left)
 
     def runs(self, jobs: Iterable[Job]) -> list[Run]:
         return [run for job in jobs for run in self.cache.found(job)]

@@ -15,33 +15,34 @@ from optuna.trial import FrozenTrial, TrialState
 from tuners.jobs import derive_seed
 from tuners.plan import Plan
 from tuners.ranking import RankedCandidate
-from tuners.sources import count_candidates, draw_unseen
+from tuners.sources import CandidateSource, count_candidates, draw_unseen
 from tuners.space import Choice, Dimension, Params, Space, canonical_json
 
-_RANDOM_START = 8
-_ATTEMPTS = 3  # at a candidate that is new, before a random one is taken
-_MEMORY = 150  # the sampler sees this many of the best candidates, and as many of the latest
+_STARTUP_TRIALS = 8  # random candidates before the sampler's first
+_ATTEMPTS = 3  # to get a new candidate from the sampler, before a random one is taken
+_HISTORY_SIZE = 150  # the sampler sees this many of the best candidates, and as many of the latest
 
 
-class OptunaSource:
+class OptunaSource(CandidateSource):
     """Each candidate is proposed from the scores of all but the last few, whatever else has finished."""
 
     def __init__(self, space: Space, plan: Plan, known: Mapping[int, Params]) -> None:
+        """`known` holds the candidates of an earlier attempt, by number."""
+        super().__init__([])
         self.space, self.plan, self.known = space, plan, known
         self.count = count_candidates(space, plan)
-        self.distributions = _distributions(space)
-        self.asked: list[Params] = []
         self.scores: list[float] = []
         self.seen = {canonical_json(params) for params in known.values()}
 
-    def waits_for(self, candidate: int) -> int:
-        return 0 if candidate < _RANDOM_START else max(candidate - self.plan.window + 1, 1)
+    def scores_needed(self, candidate: int) -> int:
+        return 0 if candidate < _STARTUP_TRIALS else max(candidate - self.plan.window + 1, 1)
 
     def ask(self, candidate: int) -> Params:
-        with _quiet():
-            self.asked.append(self.known[candidate] if candidate in self.known else self._propose(candidate))
-        self.seen.add(canonical_json(self.asked[-1]))
-        return self.asked[-1]
+        with quiet_optuna():
+            params = self.known[candidate] if candidate in self.known else self._propose(candidate)
+        self.candidates.append(params)
+        self.seen.add(canonical_json(params))
+        return params
 
     def tell(self, score: float | None) -> None:
         self.scores.append(-math.inf if score is None else score)
@@ -49,11 +50,11 @@ class OptunaSource:
     def _propose(self, candidate: int) -> Params:
         """Seeded by the candidate's number and from a new study, so that a resumed search can skip it."""
         seed = derive_seed(self.plan.seed, "optuna", candidate)
-        if candidate >= _RANDOM_START:
+        if candidate >= _STARTUP_TRIALS:
             study = optuna.create_study(direction="maximize", sampler=self._sampler(seed))
             study.add_trials(self._history())
             for _ in range(_ATTEMPTS):
-                proposed = study.ask(self.distributions).params
+                proposed = study.ask(_distributions(self.space)).params
                 params = {name: _from_optuna(d, proposed.get(name)) for name, d in self.space.items()}
                 if canonical_json(params) not in self.seen:
                     return params
@@ -61,15 +62,11 @@ class OptunaSource:
 
     def _history(self) -> Iterator[FrozenTrial]:
         values = _squash(self.scores)
-        best = sorted(range(len(values)), key=values.__getitem__)[-_MEMORY:]
-        for candidate in sorted({*best, *range(len(self.asked))[-_MEMORY:]}):
-            told = candidate < len(values)
-            yield optuna.trial.create_trial(
-                state=TrialState.COMPLETE if told else TrialState.RUNNING,
-                value=values[candidate] if told else None,
-                params=_to_optuna(self.asked[candidate], self.distributions),
-                distributions=self.distributions,
-            )
+        best = sorted(range(len(values)), key=values.__getitem__)[-_HISTORY_SIZE:]
+        for candidate in sorted({*best, *range(len(self.candidates))[-_HISTORY_SIZE:]}):
+            value = values[candidate] if candidate < len(values) else None
+            state = TrialState.RUNNING if value is None else TrialState.COMPLETE
+            yield to_trial(self.candidates[candidate], self.space, value, state=state)
 
     def _sampler(self, seed: int) -> optuna.samplers.BaseSampler:
         if self.plan.sampler == "gp":
@@ -91,23 +88,17 @@ def save_study(
 
     `negate` turns scores back into the errors that they stand for, in a study that minimises.
     """
-    distributions = _distributions(space)
-    with _quiet():
+    with quiet_optuna():
         # In memory: SQLite would sync the disk for every trial, and report a full one in its own way.
         storage = optuna.storages.RDBStorage("sqlite:///:memory:")
         study = optuna.create_study(
             storage=storage, study_name=name, direction="minimize" if negate else "maximize"
         )
         for ranked in sorted(ranking, key=lambda ranked: ranked.candidate):
-            score = ranked.score
-            trial = optuna.trial.create_trial(
-                state=TrialState.FAIL if score is None else TrialState.COMPLETE,
-                value=-score if negate and score is not None else score,
-                params=_to_optuna(ranked.params, distributions),
-                distributions=distributions,
-                user_attrs={key: getattr(ranked, key) for key in ("candidate", "rank", "runs", "diverged")},
-            )
-            study.add_trial(trial)
+            value = -ranked.score if negate and ranked.score is not None else ranked.score
+            notes = {key: getattr(ranked, key) for key in ("candidate", "rank", "runs", "diverged")}
+            state = TrialState.FAIL if value is None else TrialState.COMPLETE
+            study.add_trial(to_trial(ranked.params, space, value, state=state, user_attrs=notes))
         with storage.engine.connect() as database:
             content = database.connection.serialize()
         storage.engine.dispose()
@@ -116,20 +107,23 @@ def save_study(
     partial.replace(path)
 
 
-def _squash(scores: list[float]) -> list[float]:
-    """In the same order, but finite, and with no blow-up so large that it dwarfs the rest.
+def to_trial(params: Params, space: Space, value: float | None, **options: Any) -> FrozenTrial:
+    """A candidate as an Optuna trial, without its fixed hyperparameters. `options` go to `create_trial`."""
+    distributions = _distributions(space)
+    labels = {name: _label(params[name]) for name in distributions}
+    return optuna.trial.create_trial(value=value, params=labels, distributions=distributions, **options)
 
-    Optuna would ignore a failed trial, and go back to where it diverged.
+
+def _squash(scores: list[float]) -> list[float]:
+    """Rescale the scores, in the same order, so that all are finite and no blow-up dwarfs the rest.
+
+    Divergence must be a low score: Optuna ignores a failed trial, and would propose its region again.
     """
     finite = sorted(filter(math.isfinite, scores)) or [0.0]
-    middle = finite[len(finite) // 2]
-    scale = finite[-1] - middle or finite[-1] - finite[0] or 1.0
-
-    def tame(score: float) -> float:
-        above = (score - middle) / scale
-        return above if above >= 0 else 3 * math.tanh(above / 3)
-
-    return [tame(score) for score in scores]
+    median = finite[len(finite) // 2]
+    scale = finite[-1] - median or finite[-1] - finite[0] or 1.0
+    scaled = [(score - median) / scale for score in scores]
+    return [value if value >= 0 else 3 * math.tanh(value / 3) for value in scaled]
 
 
 def _distributions(space: Space) -> dict[str, BaseDistribution]:
@@ -149,10 +143,6 @@ def _label(value: Any) -> Any:
     return canonical_json(value) if isinstance(value, list | dict) else value
 
 
-def _to_optuna(params: Params, distributions: Mapping[str, BaseDistribution]) -> Params:
-    return {name: _label(params[name]) for name in distributions}
-
-
 def _from_optuna(dimension: Dimension, value: Any) -> Any:
     if isinstance(dimension, Choice):
         return next((choice for choice in dimension.values if _label(choice) == value), dimension.values[0])
@@ -160,7 +150,7 @@ def _from_optuna(dimension: Dimension, value: Any) -> Any:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet_optuna() -> Iterator[None]:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

@@ -27,5 +27,5 @@ class Outcome:
 
     @property
     def shortlist(self) -> list[RankedCandidate]:
-        """The pick, and those that the runs cannot tell from it."""
+        """The pick, and the candidates that a paired test cannot place behind it."""
         return [ranked for ranked in self.candidates if ranked.shortlisted]

@@ -1,4 +1,4 @@
-"""Population-based training on Ray Tune's scheduler."""
+"""Population-based training (PBT) on Ray Tune's scheduler. `tuners.population` makes its decisions."""
 
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -7,24 +7,24 @@ from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
 import pyarrow.fs
-import ray
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import PopulationBasedTraining
 from ray.tune.search import BasicVariantGenerator
 
-from tuners.errors import SetupError
+from tuners.errors import SetupError, SharedStorageError
 from tuners.jobs import Job, Run
 from tuners.outcome import Outcome
 from tuners.plan import Execution, Plan
 from tuners.population import Population, stage
+from tuners.resources import live_nodes
 from tuners.session import TuneSession
 from tuners.space import Params, parse_space
 from tuners.worker import Worker, worker_died_error
 
 
 class PopulationMember(Protocol):
-    """A learner with a run in each cell of the job that it was built from."""
+    """What PBT trains: a learner with a run in each cell of the job that it was built from."""
 
     def advance(self) -> Iterable[float | None]:
         """Learn for one interval, and give each cell's score in it."""
@@ -65,8 +65,9 @@ def train_population(
 
     while not should_end():
         session = TuneSession(execution, should_end)
-        checkpoints = Checkpoints(storage, shared, execution.elastic)
-        checkpoints.require(population)
+        require_shared_storage(storage, shared=shared, elastic=execution.elastic)
+        checkpoints = Checkpoints(storage)
+        checkpoints.require_latest(population)
         try:
             session.run(
                 MemberTrial,
@@ -85,17 +86,22 @@ def train_population(
     return population.outcome("time-budget")
 
 
+def require_shared_storage(storage: str | Path, *, shared: bool, elastic: bool) -> None:
+    """Refuse a local folder on a cluster that has several nodes, or is `elastic` and may get them."""
+    if not (shared or "://" in str(storage)) and (elastic or len(live_nodes()) > 1):
+        raise SharedStorageError("PBT on several nodes needs a folder or bucket that all of them can reach.")
+
+
 class Checkpoints:
     """A folder per interval and member. Each is complete before its runs reach the journal."""
 
-    def __init__(self, storage: str | Path, shared: bool, elastic: bool) -> None:
-        bucket = "://" in str(storage)
-        if not (bucket or shared) and (elastic or sum(node["Alive"] for node in ray.nodes()) > 1):
-            raise SetupError("PBT on several nodes needs a folder or bucket that all of them can reach.")
-        self.uri = str(storage) if bucket else str(Path(storage).resolve())
-        self.files, self.root = pyarrow.fs.LocalFileSystem(), self.uri
-        if bucket:
+    def __init__(self, storage: str | Path) -> None:
+        if "://" in str(storage):
+            self.uri = str(storage)
             self.files, self.root = pyarrow.fs.FileSystem.from_uri(self.uri)
+        else:
+            self.uri = self.root = str(Path(storage).resolve())
+            self.files = pyarrow.fs.LocalFileSystem()
 
     def save(self, learner: PopulationMember, interval: int, member: int) -> None:
         path = self._path(interval, member)
@@ -108,15 +114,14 @@ class Checkpoints:
         with tune.Checkpoint(self._path(interval, member), self.files).as_directory() as folder:
             learner.load(Path(folder))
 
-    def require(self, population: Population) -> None:
+    def require_latest(self, population: Population) -> None:
         needed = self._path(population.interval - 1, 0)
         if population.interval and self.files.get_file_info(needed).type == pyarrow.fs.FileType.NotFound:
             raise SetupError(
                 f"PBT cannot resume without its checkpoint {needed}. Restore it, or start afresh."
             )
 
-    def keep_from(self, interval: int) -> None:
-        """Delete the checkpoints of earlier intervals."""
+    def delete_before(self, interval: int) -> None:
         stale = {stage(earlier) for earlier in range(interval)}
         for folder in self.files.get_file_info(pyarrow.fs.FileSelector(self.root)):
             if folder.base_name in stale:
@@ -127,7 +132,7 @@ class Checkpoints:
 
 
 class MemberTrial(Worker):
-    """One member. Tune's checkpoint names the real one, which is already saved by the time of the result."""
+    """One member's trial. Tune's own checkpoint only says which of the `Checkpoints` to load next."""
 
     def setup(self, config: dict[str, Any]) -> None:
         self.position = config["position"]  # the next interval, and whose checkpoint it starts from
@@ -163,7 +168,7 @@ class MemberTrial(Worker):
 
 
 class _WorkerDied(Exception):
-    pass
+    """Ends a Tune run, so that training starts again from the finished runs."""
 
 
 class _EndlessGenerator(BasicVariantGenerator):
@@ -193,7 +198,7 @@ class PbtScheduler(PopulationBasedTraining):
         self.members: dict[int, Trial] = {}
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        self.session.adopt(tune_controller, trial)
+        self.session.attach(tune_controller, trial)
         member = trial.config["member"]
         self.members[member] = trial
         position = self.population.interval, self.population.starts[-1][member].parent
@@ -213,7 +218,7 @@ class PbtScheduler(PopulationBasedTraining):
 
     def _record(self, runs: list[Run]) -> None:
         self.population.record(runs)
-        self.checkpoints.keep_from(self.population.interval - 1)
+        self.checkpoints.delete_before(self.population.interval - 1)
         self.session.execution.report(self.population.progress())
 
     def _config(self, member: int) -> dict[str, Any]:

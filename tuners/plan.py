@@ -1,4 +1,4 @@
-"""The settings of a search: `Plan` decides the result, and `Execution` only how it is reached."""
+"""The settings of a search: `Plan` decides its result, and `Execution` how it runs on the cluster."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -56,12 +56,12 @@ class Plan:
 
     @property
     def confirm_runs(self) -> int:
-        """Runs per finalist and copy that are kept back for fresh seeds."""
+        """Runs per finalist and copy that are reserved for confirming its score on fresh seeds."""
         return min(self.round_size, ceil(self.runs / 4)) if self.racing and self.runs > 1 else 0
 
     @property
     def rounds(self) -> list[range]:
-        """Each round's run numbers. A race opens with half a round, which is enough to stop most."""
+        """Each round's run numbers. A race starts with half a round, enough to stop most candidates."""
         first = ceil(self.round_size / 2) if self.racing else self.round_size
         most = self.runs - self.confirm_runs
         ends = [*range(first, most, self.round_size), most]

@@ -1,4 +1,4 @@
-"""The course of population-based training, without Ray: who clones whom, and with what mutation.
+"""The exploit and explore steps of PBT, without Ray: who clones whom, and with what mutation.
 
 Each decision is a function of the finished runs, so replaying a journal resumes the training.
 """
@@ -7,11 +7,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from math import ceil
 from random import Random
-from statistics import fmean
 from typing import NamedTuple
 
 from tuners.errors import SetupError
-from tuners.jobs import Job, Progress, Run, RunCache, derive_seed, make_cells
+from tuners.jobs import Job, Progress, Run, RunCache, derive_seed, make_cells, mean_of_runs
 from tuners.outcome import Ending, Outcome
 from tuners.plan import Plan
 from tuners.ranking import rank
@@ -19,9 +18,9 @@ from tuners.sources import random_candidates
 from tuners.space import Params, Space, space_size
 
 PBT = "pbt"
-_MEMBERS = 8
-_REPLACED = 0.25  # the share of members that clone one of the same share at the top
-_REDRAWN = 0.25  # how often a mutation is a new draw and not a perturb
+_DEFAULT_MEMBERS = 8
+_EXPLOIT_SHARE = 0.25  # this share of members, the worst, clone one of the same share at the top
+_RESAMPLE_CHANCE = 0.25  # how often a mutation is a new draw and not a perturbation
 
 
 class MemberStart(NamedTuple):
@@ -44,7 +43,7 @@ class Population:
     ) -> None:
         self.space, self.plan, self.intervals = space, plan, intervals
         self.mutable = [name for name in sorted(space) if space[name].size > 1 and name not in frozen]
-        self.size = plan.trials or _MEMBERS
+        self.size = plan.trials or _DEFAULT_MEMBERS
         if self.size < 2 or intervals < 2:
             raise SetupError(
                 f"PBT needs at least 2 members and 2 intervals, not {self.size} and {intervals}."
@@ -89,7 +88,7 @@ class Population:
             if not stable or self.interval == self.intervals:
                 self._ending = "complete" if stable else "diverged"
             else:
-                self.starts.append(self._next_starts(stable))
+                self.starts.append(self._exploit(stable))
 
     def progress(self) -> Progress:
         done = self.interval * self.size * len(self.cells)
@@ -101,16 +100,16 @@ class Population:
     def outcome(self, cut_short: Ending = "unfinished") -> Outcome:
         """A candidate is a member with its ancestors, scored over the whole run, under its first params.
 
-        The scores are of the runs that selected the members, so they flatter. Replay the schedule.
+        The scores are of the runs that selected the members, so they are biased upwards.
         """
         lineages = [self._lineage(member) for member in range(self.size)] if self.results else []
-        whole = [
-            replace(runs[0], candidate=member, stage=PBT, score=_mean(runs), details={})
+        lineage_runs = [
+            replace(runs[0], candidate=member, stage=PBT, score=mean_of_runs(runs), details={})
             for member, lineage in enumerate(lineages)
             for runs in zip(*lineage, strict=True)
         ]
         runs = [run for interval in self.results for runs in interval for run in runs]
-        outcome = Outcome(rank(whole, self.plan), runs, self._ending or cut_short, self.size)
+        outcome = Outcome(rank(lineage_runs, self.plan), runs, self._ending or cut_short, self.size)
         if not outcome.best:
             return outcome
         return replace(outcome, schedule=[runs[0].params for runs in lineages[outcome.best.candidate]])
@@ -123,24 +122,24 @@ class Population:
             member = self.starts[interval][member].parent
         return lineage[::-1]
 
-    def _next_starts(self, stable: list[int]) -> list[MemberStart]:
-        """`stable` is best first. The last few are replaced, and so is every member that diverged."""
+    def _exploit(self, stable: list[int]) -> list[MemberStart]:
+        """Truncation selection. The last of `stable`, best first, are replaced, as are all that diverged."""
         rng = Random(derive_seed(self.plan.seed, PBT, self.interval))
-        few = ceil(self.size * _REPLACED)
+        quantile = ceil(self.size * _EXPLOIT_SHARE)
         starts = []
         for member in range(self.size):
-            kept = member in stable[: self.size - few]
-            parent = member if kept else rng.choice(stable[:few])
+            kept = member in stable[: self.size - quantile]
+            parent = member if kept else rng.choice(stable[:quantile])
             params = self.starts[-1][parent].params
-            starts.append(MemberStart(params if kept else self._mutate(params, rng), parent))
+            starts.append(MemberStart(params if kept else self._explore(params, rng), parent))
         return starts
 
-    def _mutate(self, params: Params, rng: Random) -> Params:
+    def _explore(self, params: Params, rng: Random) -> Params:
         mutated = dict(params)
         for name in self.mutable:
             dimension = self.space[name]
-            redraw = rng.random() < _REDRAWN
-            mutated[name] = dimension.sample(rng) if redraw else dimension.perturb(params[name], rng)
+            resample = rng.random() < _RESAMPLE_CHANCE
+            mutated[name] = dimension.sample(rng) if resample else dimension.perturb(params[name], rng)
         return mutated
 
 
@@ -150,8 +149,3 @@ def stage(interval: int) -> str:
 
 def interval_of(job: Job) -> int:
     return int(job.stage.removeprefix(f"{PBT}-"))
-
-
-def _mean(runs: Sequence[Run]) -> float | None:
-    scores = [run.score for run in runs if run.score is not None]
-    return fmean(scores) if len(scores) == len(runs) else None

@@ -1,4 +1,4 @@
-"""One quiet run of Ray Tune that keeps its workers, stops at once when told, and leaves no files."""
+"""One call of `tune.run` that prints nothing, reuses its actors, can stop at once, and leaves no files."""
 
 import logging
 import os
@@ -21,11 +21,11 @@ from ray.tune.experiment import Trial
 from tuners.errors import TrialError
 from tuners.jobs import Run
 from tuners.plan import Execution
-from tuners.resources import count_workers, needs, workers_now
+from tuners.resources import count_workers, trial_resources, workers_now
 from tuners.worker import Worker
 
 _RECOUNT_SECONDS = 2
-_MOST_NAMES = 1000  # of tasks: Ray keeps about 40 kB of metrics for each
+_MAX_TASK_NAMES = 1000  # Ray keeps about 40 kB of metrics for each
 _KEPT_TRIALS = 100
 _ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a table even at verbosity 0
@@ -51,8 +51,8 @@ class TuneSession(tune.Callback):
         self.workers = count_workers(execution)
         self.failure: BaseException | None = None
         self._controller: Any = None
-        self._kept = 0  # idle actors
-        self._counted = time.monotonic()
+        self._cached_actors = 0  # how many Tune may keep while they are idle
+        self._counted_at = time.monotonic()
         self._running: dict[Trial, tuple[float, str]] = {}
         self._names: set[str] = set()
 
@@ -69,7 +69,7 @@ class TuneSession(tune.Callback):
                     trainable,
                     name=f"tune-{uuid.uuid4().hex[:8]}",
                     storage_path=storage or scratch,
-                    resources_per_trial=tune.PlacementGroupFactory([needs(self.execution)]),
+                    resources_per_trial=tune.PlacementGroupFactory([trial_resources(self.execution)]),
                     trial_dirname_creator=lambda trial: trial.trial_id,
                     callbacks=[self],
                     reuse_actors=True,
@@ -85,27 +85,27 @@ class TuneSession(tune.Callback):
             raise self.failure
 
     @property
-    def limit(self) -> int:
-        """How many trials may be out. Those that find no room are the demand that an autoscaler sees."""
+    def max_trials(self) -> int:
+        """How many trials Tune may hold. Those without a worker are the demand that an autoscaler sees."""
         return (self.execution.workers or 2 * self.workers) if self.execution.elastic else self.workers
 
-    def adopt(self, controller: Any, trial: Trial) -> None:
-        """For a scheduler's `on_trial_add`: only schedulers are shown Tune's controller."""
+    def attach(self, controller: Any, trial: Trial) -> None:
+        """Call this from a scheduler's `on_trial_add`: only schedulers are given Tune's controller."""
         self._controller = controller._tune_controller
         # Tune ends all idle actors but one, and a new one takes seconds to import the objective.
         self._controller._actor_cache.increase_max(
-            trial.placement_group_factory, by=self.workers - self._kept
+            trial.placement_group_factory, by=self.workers - self._cached_actors
         )
-        self._kept = self.workers
+        self._cached_actors = self.workers
 
-    def has_room(self, trial: Trial) -> bool:
-        """Whether the trial has an actor, be it one that is still starting."""
+    def has_actor(self, trial: Trial) -> bool:
+        """Whether the trial has an actor, even one that is still starting."""
         actor = self._controller._trial_to_actor.get(trial)
         return actor is not None and self._controller._actor_manager.is_actor_started(actor)
 
     def accept(self, result: dict[str, Any], record: Callable[[list[Run]], None]) -> None:
         """Journal a trial's runs, and only then count them."""
-        with self.guard():
+        with self.defer_errors():
             if "failure" in result:
                 raise TrialError(result["failure"])
             if self.execution.on_finish:
@@ -113,7 +113,7 @@ class TuneSession(tune.Callback):
             record(result["runs"])
 
     @contextmanager
-    def guard(self) -> Iterator[None]:
+    def defer_errors(self) -> Iterator[None]:
         """Keep an exception for `run` to raise as it is. Tune would wrap it, or take it for the trial's."""
         try:
             yield
@@ -125,7 +125,7 @@ class TuneSession(tune.Callback):
         self._running[trial] = time.monotonic(), label
         # An actor keeps its first name, so the dashboard finds a candidate by the name of this empty task.
         name = f"{self.execution.name}: {label}"
-        if name in self._names or len(self._names) < _MOST_NAMES:
+        if name in self._names or len(self._names) < _MAX_TASK_NAMES:
             self._names.add(name)
             trial.temporary_state.ray_actor.__ray_ready__.options(name=name).remote()
 
@@ -143,10 +143,10 @@ class TuneSession(tune.Callback):
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         limit = self.execution.trial_timeout
-        with self.guard():
+        with self.defer_errors():
             self._forget_old_trials(trials)
-            if time.monotonic() - self._counted > _RECOUNT_SECONDS:
-                self.workers, self._counted = workers_now(self.execution), time.monotonic()
+            if time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
+                self.workers, self._counted_at = workers_now(self.execution), time.monotonic()
             for started, label in self._running.values():
                 if limit is not None and time.monotonic() - started > limit:
                     raise TrialError(

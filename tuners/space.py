@@ -1,4 +1,4 @@
-"""Search spaces: text and plain values to dimensions, and back."""
+"""Search spaces: parsing them from text or plain values, sampling them, and writing them back."""
 
 import json
 import math
@@ -16,14 +16,14 @@ Params = dict[str, Any]
 
 _CALL = re.compile(r"([\w.]+)\s*\((.*)\)", re.DOTALL)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(inf|nan)", re.IGNORECASE)
-_WORDS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}
-_FORMS = "Write one value, a,b,c, uniform(a,b), loguniform(a,b) or randint(a,b)."
-_FACTORS = (0.8, 1.25)
+_KEYWORDS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}
+_SYNTAX = "Write one value, a,b,c, uniform(a,b), loguniform(a,b) or randint(a,b)."
+_PERTURBATION_FACTORS = (0.8, 1.25)
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Listed values. One value alone is a fixed hyperparameter."""
+    """A categorical hyperparameter. One value alone is a fixed hyperparameter."""
 
     values: tuple[Any, ...]
 
@@ -78,7 +78,7 @@ class Range:
     def perturb(self, value: Any, rng: Random) -> Any:
         """A value near `value`, within the bounds."""
         if self.kind == "loguniform":
-            return self.clip(value * rng.choice(_FACTORS))
+            return self.clip(value * rng.choice(_PERTURBATION_FACTORS))
         # A factor could never move a value off zero, or across it.
         step = max((self.high - self.low) / 10, 1 if self.kind == "randint" else 0)
         return self.clip(value + rng.choice((-step, step)))
@@ -130,26 +130,26 @@ def space_size(space: Space) -> float:
 
 
 def canonical_json(value: Any) -> str:
-    """The same text for the same value or candidate."""
+    """Text that is equal for equal values or candidates, to use as a key."""
     return json.dumps(value, sort_keys=True)
 
 
 def _dimension(spec: Any) -> Dimension:
     if isinstance(spec, str):
         if call := _CALL.fullmatch(spec.strip()):
-            return _range(call[1], _plain(_split(call[2])))
+            return _range(call[1], _to_plain_data(_split(call[2])))
         spec = _split(spec)
     elif hasattr(spec, "tolist"):
         spec = spec.tolist()
-    values = _plain(list(spec) if isinstance(spec, list | range) else [spec])
+    values = _to_plain_data(list(spec) if isinstance(spec, list | range) else [spec])
     if not values:
-        raise SetupError(f"It has no values. {_FORMS}")
+        raise SetupError(f"It has no values. {_SYNTAX}")
     return Choice(tuple({canonical_json(value): value for value in values}.values()))
 
 
 def _range(kind: str, ends: list[Any]) -> Range:
     if kind not in ("uniform", "loguniform", "randint"):
-        raise SetupError(f"There is no range called {kind!r}. {_FORMS}")
+        raise SetupError(f"There is no range called {kind!r}. {_SYNTAX}")
     if len(ends) != 2 or any(type(end) not in (int, float) for end in ends):
         raise SetupError(f"Give {kind} two numbers: its lowest and its highest value.")
     low, high = ends
@@ -166,25 +166,25 @@ def _range(kind: str, ends: list[Any]) -> Range:
 
 def _split(text: str) -> list[Any]:
     if "(" in text or ")" in text:
-        raise SetupError(f"Lists take square brackets, as in [64,64],[128,128]. {_FORMS}")
+        raise SetupError(f"Lists take square brackets, as in [64,64],[128,128]. {_SYNTAX}")
     try:
         # The base loader leaves every scalar as text: YAML's own types read "no" as false and 1e-3 as text.
         return list(yaml.load(f"[{text}]", yaml.BaseLoader))
     except yaml.YAMLError:
-        raise SetupError(f"Check its brackets, quotes and commas. {_FORMS}") from None
+        raise SetupError(f"Check its brackets, quotes and commas. {_SYNTAX}") from None
 
 
-def _plain(value: Any) -> Any:
+def _to_plain_data(value: Any) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_to_plain_data(item) for item in value]
     if isinstance(value, Mapping):
         if any(":" in str(key) for key in value):
             raise SetupError("Put a space after each colon, as in {size: 64}.")
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _to_plain_data(item) for key, item in value.items()}
     if isinstance(value, str):
-        value = _scalar(value)
+        value = _parse_scalar(value)
     if isinstance(value, float) and not math.isfinite(value):
         raise SetupError("Numbers must be finite.")
     if value is not None and not isinstance(value, str | int | float):
@@ -192,7 +192,7 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _scalar(text: str) -> Any:
+def _parse_scalar(text: str) -> Any:
     if _NUMBER.fullmatch(text):
         return int(text) if text.lstrip("+-").isdigit() else float(text)
-    return _WORDS.get(text, text)
+    return _KEYWORDS.get(text, text)

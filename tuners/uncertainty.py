@@ -1,4 +1,4 @@
-"""How far a score, or a difference between two candidates, can be trusted."""
+"""Confidence bounds: on the difference between two candidates, and on one candidate's score."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ CONFIDENCE = 0.95
 
 
 def paired_upper_bound(differences: np.ndarray, confidence: float = CONFIDENCE) -> float:
-    """A one-sided bound on the mean of paired differences. NaN stands for a pair that was not run."""
+    """The one-sided paired t test's upper bound on the mean difference. NaN is a pair that was not run."""
     differences = differences[~np.isnan(differences)]
     count = len(differences)
     if count < 2:
@@ -32,18 +32,19 @@ def interval_half_width(
     """
     counts = (~np.isnan(scores)).sum(axis=1)
     means = np.nanmean(scores, axis=1)
-    seed_freedom = counts.sum() - len(counts)
-    copy_freedom = len(counts) - len(set(kinds))
-    if not seed_freedom and not copy_freedom:
+    seed_dof = counts.sum() - len(counts)
+    copy_dof = len(counts) - len(set(kinds))
+    if not seed_dof and not copy_dof:
         return None
-    noise = square = 0.0
-    if seed_freedom:
-        noise = np.nansum((scores - means[:, None]) ** 2) / seed_freedom
-        square = stdtrit(seed_freedom, 0.975) ** 2 * noise * np.mean(1 / used) / len(used)
-    if copy_freedom:
+    noise = squared_width = 0.0
+    if seed_dof:
+        noise = np.nansum((scores - means[:, None]) ** 2) / seed_dof
+        squared_width = stdtrit(seed_dof, 0.975) ** 2 * noise * np.mean(1 / used) / len(used)
+    if copy_dof:
         same_kind = np.equal.outer(kinds, kinds)
-        spread = np.sum((means - same_kind @ means / same_kind.sum(axis=1)) ** 2) / copy_freedom
+        spread = np.sum((means - same_kind @ means / same_kind.sum(axis=1)) ** 2) / copy_dof
         # Noise can hide a spread that the jackknife would magnify, so a part of the spread always counts.
         spread = max(spread - noise * np.mean(1 / counts), spread / 3)
-        square += stdtrit(copy_freedom, 0.975) ** 2 * spread * max((blocks - 1) ** 2 / blocks, 1 / len(used))
-    return float(np.sqrt(square))
+        jackknife = max((blocks - 1) ** 2 / blocks, 1 / len(used))
+        squared_width += stdtrit(copy_dof, 0.975) ** 2 * spread * jackknife
+    return float(np.sqrt(squared_width))

@@ -14,7 +14,7 @@ from tuners.jobs import Job
 
 
 class Worker(tune.Trainable):
-    """The actor of one trial after another. Subclasses say what a step does with the shared `payload`."""
+    """An actor that is reused for many trials. Subclasses say what a step does with the shared `payload`."""
 
     study: str
     payload: list[Any]  # a reference to the caller's function, which a worker loads on first use
@@ -26,7 +26,7 @@ class Worker(tune.Trainable):
         return True
 
     def attempt(self, job: Job, work: Callable[[Any], Any]) -> dict[str, Any]:
-        """A result that holds the job's runs, or the traceback of what went wrong."""
+        """A Tune result that holds the job's runs, or the traceback of what went wrong."""
         label = f"{self.study}: {job}, {job.stage}"
         started = time.monotonic()
         # The dashboard opens an actor's stderr first.
@@ -35,9 +35,8 @@ class Worker(tune.Trainable):
             if not hasattr(self, "function"):
                 self.function = ray.get(self.payload[0])
             runs = list(work(self.function))
-            if [(run.candidate, run.stage, run.cell) for run in runs] != [
-                (job.candidate, job.stage, cell) for cell in job.cells
-            ]:
+            expected = [(job.candidate, job.stage, cell) for cell in job.cells]
+            if [(run.candidate, run.stage, run.cell) for run in runs] != expected:
                 raise ValueError("The objective must return a run for each cell, as job.runs(scores) does.")
         except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError):
             raise  # the cluster's fault, so it costs a retry

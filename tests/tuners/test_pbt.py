@@ -6,8 +6,8 @@ from statistics import fmean
 import pytest
 
 from tests.tuners.objectives import Climber
-from tuners.errors import SetupError, TrialError
-from tuners.pbt import train_population
+from tuners.errors import SetupError, SharedStorageError, TrialError
+from tuners.pbt import require_shared_storage, train_population
 from tuners.plan import Execution, Plan
 from tuners.population import Population
 from tuners.space import parse_space
@@ -107,6 +107,13 @@ def test_it_survives_a_killed_worker_and_resumes_in_mid_interval(local_ray, tmp_
     assert outcome == without_ray().outcome()
     assert len(journal) == len(outcome.runs)
     assert (tmp_path / "killed").exists()
+
+
+def test_a_cluster_that_can_grow_needs_shared_storage(local_ray, tmp_path):
+    with pytest.raises(SharedStorageError, match="all of them can reach"):
+        train(Climber, tmp_path, elastic=True)
+    require_shared_storage(tmp_path, shared=True, elastic=True)
+    require_shared_storage(tmp_path, shared=False, elastic=False)
 
 
 def test_an_exception_in_a_member_stops_the_training(local_ray, tmp_path):

@@ -140,7 +140,7 @@ def test_the_best_so_far_is_sound_at_every_moment(single_runs):
     assert (race.progress().done, race.progress().left) == (len(race.outcome().runs), 0)
 
 
-def test_a_free_worker_works_ahead_on_the_leader():
+def test_a_free_worker_speculates_on_the_leader():
     race = Race(parse_space({"x": [0, 3, 4]}), Plan())
     *quick, _slow = (race.next_job() for _ in range(3))
     for job in quick:

@@ -8,7 +8,7 @@ from tuners.errors import SetupError
 from tuners.jobs import CONFIRM, SEARCH, Run
 from tuners.plan import RULES, Plan
 from tuners.ranking import rank
-from tuners.rules import mean_rank, worst_rank
+from tuners.rules import mean_rank, ranks, worst_rank
 from tuners.uncertainty import paired_upper_bound
 
 
@@ -24,6 +24,11 @@ def runs_of(*candidates, stage=SEARCH):
 
 def order(runs, rule="expected-rank"):
     return [ranked.candidate for ranked in rank(runs, Plan(rule=rule))]
+
+
+def test_ties_share_a_rank_and_nan_comes_last():
+    scores = np.array([[1, np.nan], [3, -np.inf], [3, 0]])
+    assert ranks(scores).tolist() == [[3, 3], [1.5, 2], [1.5, 1]]
 
 
 def test_coblins_example():

@@ -36,7 +36,7 @@ def hang(job):
     time.sleep(600)
 
 
-def test_a_search_matches_its_planner_keeps_its_workers_and_leaves_no_trace(tmp_path, monkeypatch, capfd):
+def test_a_search_matches_its_race_keeps_its_workers_and_leaves_no_trace(tmp_path, monkeypatch, capfd):
     def objective(job):
         return job.runs([run.score for run in hill(job)], [{"pid": os.getpid()}] * len(job.cells))
 

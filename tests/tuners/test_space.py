@@ -78,12 +78,17 @@ def test_a_log_range_is_even_in_the_exponent():
 @pytest.mark.parametrize(
     "spec", ["uniform(-1,1)", "uniform(0.999999,1)", "loguniform(1,9)", "randint(0,3)", "1,2,4"]
 )
-def test_nudges_reach_both_ends_and_never_pass_them(spec):
+def test_perturbations_reach_both_ends_and_never_pass_them(spec):
     dimension, rng = parse_dimension("p", spec), Random(0)
     values = [dimension.sample(rng)]
     for _ in range(1000):
         values.append(dimension.perturb(values[-1], rng))
     assert (min(values), max(values)) == (min(dimension.extremes()), max(dimension.extremes()))
+
+
+def test_what_a_worker_imports_leaves_out_scipy_stats():
+    code = "import sys, tuners.dispatch, tuners.pbt, tuners.search; print('scipy.stats' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
 def test_spaces_and_plans_import_nothing_heavy():
