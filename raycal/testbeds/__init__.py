@@ -2,7 +2,7 @@
 
 import gymnasium
 
-# id: (its `Dynamics`, the time limit). The kernels are imported when an environment is made.
+# id: (its `EnvDynamics`, the time limit). The kernels are imported when an environment is made.
 TESTBEDS: dict[str, tuple[str, int | None]] = {
     "raycal/FixedHorizonAcrobot-v0": ("raycal.testbeds.classic:FIXED_HORIZON_ACROBOT", 500),
     "raycal/FourRooms-v0": ("raycal.testbeds.gridworld:FOUR_ROOMS", 200),

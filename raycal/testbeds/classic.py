@@ -6,14 +6,14 @@ from math import cos, inf, pi, sin
 from numpy import ndarray as Array
 
 from raycal.kernels import kernel
-from raycal.testbeds.compiled import Dynamics, clamp, disturb, observe_all
+from raycal.testbeds.compiled import EnvDynamics, add_noise, clamp, observe_all
 
 UNIT = (-1.0, 1.0)
-FALLEN = 12 * pi / 180
+MAX_POLE_ANGLE = 12 * pi / 180
 
 
 @kernel
-def _wrap(angle: float) -> float:
+def _wrap_angle(angle: float) -> float:
     return (angle + pi) % (2 * pi) - pi
 
 
@@ -25,14 +25,13 @@ def _acrobot_accelerations(a: float, b: float, da: float, db: float, torque: flo
     shoulder = sin(b) * db * (0.5 * db + da) - 14.7 * sin(a) - outer_gravity
     elbow = torque - 0.5 * sin(b) * da * da - outer_gravity
     determinant = inertia * outer - coupling * coupling
-    return (outer * shoulder - coupling * elbow) / determinant, (
-        inertia * elbow - coupling * shoulder
-    ) / determinant
+    first, second = outer * shoulder - coupling * elbow, inertia * elbow - coupling * shoulder
+    return first / determinant, second / determinant
 
 
 @kernel
 def _acrobot(
-    hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, high: Array
+    hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, at_goal: Array
 ) -> None:
     for run in range(len(hidden)):
         a, b, da, db = hidden[run]
@@ -43,13 +42,13 @@ def _acrobot(
             for i, rate in enumerate((va, vb, aa, ab)):
                 hidden[run, i] += 0.2 * weight * rate
         a, b, da, db = hidden[run]
-        hidden[run] = _wrap(a), _wrap(b), clamp(da, -4 * pi, 4 * pi), clamp(db, -9 * pi, 9 * pi)
-        high[run] = -cos(a) - cos(a + b) > 1.0
-        rewards[run] = 0.0 if high[run] else -1.0
+        hidden[run] = _wrap_angle(a), _wrap_angle(b), clamp(da, -4 * pi, 4 * pi), clamp(db, -9 * pi, 9 * pi)
+        at_goal[run] = -cos(a) - cos(a + b) > 1.0
+        rewards[run] = 0.0 if at_goal[run] else -1.0
 
 
 @kernel
-def _endless_acrobot(
+def _fixed_horizon_acrobot(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:
     _acrobot(hidden, controls, noise, streams, rewards, terminated)
@@ -69,21 +68,21 @@ def _cartpole(
 ) -> None:
     for run in range(len(hidden)):
         x, speed, angle, spin = hidden[run]
-        push = (controls[run, 0] + 0.05 * spin * spin * sin(angle)) / 1.1
-        turn = (9.8 * sin(angle) - cos(angle) * push) / (2 / 3 - 0.05 * cos(angle) ** 2 / 1.1)
-        push -= 0.05 * turn * cos(angle) / 1.1
-        hidden[run] = x + 0.02 * speed, speed + 0.02 * push, angle + 0.02 * spin, spin + 0.02 * turn
-        disturb(hidden, noise, streams, run)
-        terminated[run] = abs(hidden[run, 0]) > 2.4 or abs(hidden[run, 2]) > FALLEN
+        force = (controls[run, 0] + 0.05 * spin * spin * sin(angle)) / 1.1
+        alpha = (9.8 * sin(angle) - cos(angle) * force) / (2 / 3 - 0.05 * cos(angle) ** 2 / 1.1)
+        accel = force - 0.05 * alpha * cos(angle) / 1.1
+        hidden[run] = x + 0.02 * speed, speed + 0.02 * accel, angle + 0.02 * spin, spin + 0.02 * alpha
+        add_noise(hidden, noise, streams, run)
+        terminated[run] = abs(hidden[run, 0]) > 2.4 or abs(hidden[run, 2]) > MAX_POLE_ANGLE
         rewards[run] = 1.0
 
 
 @kernel
-def _drive(hidden: Array, push: float, goal: float, noise: Array, streams: Array, run: int) -> bool:
+def _move_car(hidden: Array, force: float, goal: float, noise: Array, streams: Array, run: int) -> bool:
     """Move the run's car, and say whether it has reached the goal."""
-    hidden[run, 1] = clamp(hidden[run, 1] + push - 0.0025 * cos(3 * hidden[run, 0]), -0.07, 0.07)
+    hidden[run, 1] = clamp(hidden[run, 1] + force - 0.0025 * cos(3 * hidden[run, 0]), -0.07, 0.07)
     hidden[run, 0] += hidden[run, 1]
-    disturb(hidden, noise, streams, run)
+    add_noise(hidden, noise, streams, run)
     x = clamp(hidden[run, 0], -1.2, 0.6)
     hidden[run] = x, clamp(hidden[run, 1], 0.0 if x == -1.2 else -0.07, 0.07)
     return x >= goal and hidden[run, 1] >= 0
@@ -94,7 +93,7 @@ def _car(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:
     for run in range(len(hidden)):
-        terminated[run] = _drive(hidden, 0.001 * controls[run, 0], 0.5, noise, streams, run)
+        terminated[run] = _move_car(hidden, 0.001 * controls[run, 0], 0.5, noise, streams, run)
         rewards[run] = -1.0
 
 
@@ -103,9 +102,8 @@ def _continuous_car(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:
     for run in range(len(hidden)):
-        terminated[run] = _drive(
-            hidden, 0.0015 * clamp(controls[run, 0], -1.0, 1.0), 0.45, noise, streams, run
-        )
+        force = 0.0015 * clamp(controls[run, 0], -1.0, 1.0)
+        terminated[run] = _move_car(hidden, force, 0.45, noise, streams, run)
         rewards[run] = 100.0 * terminated[run] - 0.1 * controls[run, 0] ** 2
 
 
@@ -115,10 +113,10 @@ def _pendulum(
 ) -> None:
     for run in range(len(hidden)):
         (angle, spin), torque = hidden[run], clamp(controls[run, 0], -2.0, 2.0)
-        rewards[run] = -(_wrap(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2)
+        rewards[run] = -(_wrap_angle(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2)
         spin = clamp(spin + 0.05 * (15 * sin(angle) + 3 * torque), -8.0, 8.0)
         hidden[run] = angle + 0.05 * spin, spin
-        disturb(hidden, noise, streams, run)
+        add_noise(hidden, noise, streams, run)
         hidden[run, 1] = clamp(hidden[run, 1], -8.0, 8.0)
 
 
@@ -128,7 +126,7 @@ def _observe_pendulum(hidden: Array, observations: Array) -> None:
         observations[run] = cos(hidden[run, 0]), sin(hidden[run, 0]), hidden[run, 1]
 
 
-ACROBOT = Dynamics(
+ACROBOT = EnvDynamics(
     _acrobot,
     _observe_acrobot,
     start=[(-0.1, 0.1)] * 4,
@@ -136,19 +134,19 @@ ACROBOT = Dynamics(
     | {"spin_1": (-4 * pi, 4 * pi), "spin_2": (-9 * pi, 9 * pi)},
     choices=[[-1], [0], [1]],
 )
-CARTPOLE = Dynamics(
+CARTPOLE = EnvDynamics(
     _cartpole,
     observe_all,
     start=[(-0.05, 0.05)] * 4,
     columns={
         "position": (-4.8, 4.8),
         "speed": (-inf, inf),
-        "angle": (-2 * FALLEN, 2 * FALLEN),
+        "angle": (-2 * MAX_POLE_ANGLE, 2 * MAX_POLE_ANGLE),
         "spin": (-inf, inf),
     },
     choices=[[-10], [10]],
 )
-MOUNTAIN_CAR = Dynamics(
+MOUNTAIN_CAR = EnvDynamics(
     _car,
     observe_all,
     start=[(-0.6, -0.4), (0, 0)],
@@ -156,7 +154,7 @@ MOUNTAIN_CAR = Dynamics(
     choices=[[-1], [0], [1]],
 )
 CONTINUOUS_CAR = replace(MOUNTAIN_CAR, advance=_continuous_car, choices=None, controls=[UNIT])
-PENDULUM = Dynamics(
+PENDULUM = EnvDynamics(
     _pendulum,
     _observe_pendulum,
     start=[(-pi, pi), UNIT],
@@ -164,7 +162,7 @@ PENDULUM = Dynamics(
     controls=[(-2, 2)],
 )
 
-FIXED_HORIZON_ACROBOT = replace(ACROBOT, advance=_endless_acrobot)
+FIXED_HORIZON_ACROBOT = replace(ACROBOT, advance=_fixed_horizon_acrobot)
 
 # Jeeva bounds the noise by a tenth of each variable; these stay below a tenth of its spread under random
 # actions. A binned action is the middle of its bin.
@@ -175,8 +173,8 @@ NOISY_CONTINUOUS_CAR = replace(
 )
 NOISY_PENDULUM = replace(PENDULUM, noise=(0.02, 0.1), controls=None, choices=[[-1.5], [-0.5], [0.5], [1.5]])
 
-# Gymnasium's own environments that step as a kernel, by their entry points.
-TWINS = {
+# Compiled equivalents of Gymnasium's own environments, by their entry points.
+COMPILED_ENVS = {
     "gymnasium.envs.classic_control.acrobot:AcrobotEnv": ACROBOT,
     "gymnasium.envs.classic_control.cartpole:CartPoleEnv": CARTPOLE,
     "gymnasium.envs.classic_control.mountain_car:MountainCarEnv": MOUNTAIN_CAR,

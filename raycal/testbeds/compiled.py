@@ -1,7 +1,5 @@
 """Dynamics written once as numba kernels, and stepped as a batch or as a Gymnasium environment."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
@@ -18,8 +16,8 @@ from raycal.streams import Streams, draw, draw_normal
 
 
 @dataclass(frozen=True, eq=False)
-class Dynamics:
-    """An environment's rules. The kernels work on `hidden`, float64 [runs, variables]."""
+class EnvDynamics:
+    """An environment's equations. Its kernels work on the hidden state, float64 [runs, variables]."""
 
     advance: Callable[..., None]  # (hidden, controls, noise, streams, rewards, terminated), in place
     observe: Callable[[np.ndarray, np.ndarray], None]  # (hidden, observations), in place
@@ -27,9 +25,9 @@ class Dynamics:
     columns: dict[str, tuple[float, float]]  # each observation's name and range
     choices: Sequence[Sequence[float]] | None = None  # the controls that each discrete action stands for
     controls: Sequence[tuple[float, float]] | None = None  # or the range of each continuous action
-    noise: Sequence[float] = ()  # the standard deviations of what disturbs each step
-    stream: Callable[[int, int], Log] | None = None  # (steps, seed) -> its log, if it is only to be watched
-    invalid: Callable[..., dict[str, np.ndarray]] | None = None  # the rule for what cannot happen in it
+    noise: Sequence[float] = ()  # the standard deviations of the process noise
+    make_log: Callable[[int, int], Log] | None = None  # (steps, seed) -> its log, if it takes no actions
+    invalid_rule: Callable[..., dict[str, np.ndarray]] | None = None  # marks impossible transitions
 
     def observation_space(self) -> spaces.Box:
         return _box(list(self.columns.values()))
@@ -43,9 +41,9 @@ def _box(ranges: Sequence[tuple[float, float]]) -> spaces.Box:
 
 
 class CompiledBatch:
-    """A `Batch` of one `Dynamics`."""
+    """A `Batch` whose runs all step in one kernel call."""
 
-    def __init__(self, dynamics: Dynamics, seeds: Sequence[int], time_limit: int | None) -> None:
+    def __init__(self, dynamics: EnvDynamics, seeds: Sequence[int], time_limit: int | None) -> None:
         runs = len(seeds)
         self.dynamics = dynamics
         self.hidden = np.empty((runs, len(dynamics.start)))
@@ -55,7 +53,7 @@ class CompiledBatch:
         self._noise = np.array(dynamics.noise, float)
         self._streams = Streams(seeds, "testbed").state
         self._limit = time_limit or -1
-        self._clock = np.zeros(runs, np.int64)
+        self._elapsed = np.zeros(runs, np.int64)
         self._step = Step.empty(runs, len(dynamics.columns))
         self._restart(np.ones(runs, bool))
 
@@ -71,7 +69,7 @@ class CompiledBatch:
 
     def step(self, actions: np.ndarray) -> Step:
         step = self.advance(actions)
-        if _tick(self._clock, self._limit, step.terminated, step.truncated):
+        if _count_step(self._elapsed, self._limit, step.terminated, step.truncated):
             self._restart(step.terminated | step.truncated)
         else:
             self.states[:] = step.next_states
@@ -83,10 +81,10 @@ class CompiledBatch:
 
 
 class CompiledEnv(gymnasium.Env):
-    """One run of the `Dynamics` named as `module:NAME`."""
+    """One run of the `EnvDynamics` named as `module:NAME`."""
 
     def __init__(self, dynamics: str) -> None:
-        self.dynamics: Dynamics = resolve_name(dynamics)
+        self.dynamics: EnvDynamics = resolve_name(dynamics)
         self.observation_space = self.dynamics.observation_space()
         self.action_space = self.dynamics.action_space()
 
@@ -103,13 +101,13 @@ class CompiledEnv(gymnasium.Env):
 
 
 @kernel
-def _tick(clock: np.ndarray, limit: int, terminated: np.ndarray, truncated: np.ndarray) -> bool:
+def _count_step(elapsed: np.ndarray, limit: int, terminated: np.ndarray, truncated: np.ndarray) -> bool:
     ended = False
-    for run in range(len(clock)):
-        clock[run] += 1
-        truncated[run] = clock[run] == limit and not terminated[run]
+    for run in range(len(elapsed)):
+        elapsed[run] += 1
+        truncated[run] = elapsed[run] == limit and not terminated[run]
         if terminated[run] or truncated[run]:
-            clock[run], ended = 0, True
+            elapsed[run], ended = 0, True
     return ended
 
 
@@ -122,7 +120,7 @@ def _draw_starts(hidden: np.ndarray, ranges: np.ndarray, streams: np.ndarray, en
 
 
 @kernel
-def disturb(hidden: np.ndarray, noise: np.ndarray, streams: np.ndarray, run: int) -> None:
+def add_noise(hidden: np.ndarray, noise: np.ndarray, streams: np.ndarray, run: int) -> None:
     """Add Gaussian noise to the run's variables."""
     for i in range(len(noise)):
         hidden[run, i] += noise[i] * draw_normal(streams, run)

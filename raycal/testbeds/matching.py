@@ -1,4 +1,4 @@
-"""Which of an environment's observations and actions a log's columns and actions stand for."""
+"""Mapping a log's columns and actions onto an environment's observations and actions."""
 
 from collections.abc import Sequence
 

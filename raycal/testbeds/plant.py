@@ -14,17 +14,18 @@ from numpy import ndarray as Array
 from raycal.kernels import kernel
 from raycal.logs.log import Log
 from raycal.streams import Streams, draw, draw_normal
-from raycal.testbeds.compiled import Dynamics, clamp
-from raycal.testbeds.sensors import DRIFT, GAIN, KEEP, NOISE, OFFSET, RESOLUTION, SIGNAL, TAGS
+from raycal.testbeds.compiled import EnvDynamics, clamp
+from raycal.testbeds.sensors import DRIFT, GAIN, LAG_POLE, NOISE, OFFSET, RESOLUTION, SIGNAL, TAGS
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MINUTE, HOUR, DAY, YEAR = 60.0, 3600.0, 86400.0, 365 * 86400.0
 SENSOR_PERIOD, DOSING_PERIOD = 10.0, 600.0
-MOST_DOSE, DOSE_COST = 40.0, 0.05  # mg/L, and its price in NTU of settled turbidity
+MAX_DOSE, DOSE_COST = 40.0, 0.05  # mg/L, and its price in NTU of settled turbidity
 
-# The hidden variables. After them come each sensor's lag, drift and noise.
+# Indices into the hidden state. SILT, WARMTH and DEMAND are slow random deviations (Ornstein-Uhlenbeck) of
+# turbidity, temperature and inflow. From ERRORS on come each sensor's lag, drift and noise.
 TIME, SILT, STORM, WARMTH, DEMAND, COAGULANT, SETTLED, MODE, ELAPSED, CAKE, SCALE, TANK, ERRORS = range(13)
 PRODUCTION, BACKWASH, DRAIN, CLEANING = range(4)
 MODE_LENGTHS = (25 * MINUTE, 1.5 * MINUTE, 1 * MINUTE, 45 * MINUTE)
@@ -50,9 +51,9 @@ def _best_dose(turbidity: float, temperature: float) -> float:
 def _settle(x: Array, dose: float, seconds: float, streams: Array, run: int) -> None:
     """Advance the weather and the settling tank."""
     x[TIME] += seconds
-    for i, memory in ((SILT, 8 * HOUR), (WARMTH, 2 * DAY), (DEMAND, 2 * HOUR)):
-        kept = exp(-seconds / memory)
-        x[i] = kept * x[i] + sqrt(1 - kept * kept) * draw_normal(streams, run)
+    for i, time_constant in ((SILT, 8 * HOUR), (WARMTH, 2 * DAY), (DEMAND, 2 * HOUR)):
+        decay = exp(-seconds / time_constant)
+        x[i] = decay * x[i] + sqrt(1 - decay * decay) * draw_normal(streams, run)
     x[STORM] *= exp(-seconds / (10 * HOUR))
     if draw(streams, run) < seconds / (6 * DAY):
         x[STORM] += 5 + 20 * draw(streams, run)
@@ -114,7 +115,7 @@ def _signals(x: Array) -> tuple[float, ...]:
 
 
 @kernel
-def _operate(
+def _water_plant(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:
     """A step under the plant's own controller, which doses by turbidity and ignores the temperature."""
@@ -126,7 +127,7 @@ def _operate(
         after = _signals(x)
         for i in range(SENSORS):
             at = ERRORS + 3 * i
-            x[at] = KEEP[i] * (x[at] + before[SIGNAL[i]] - after[SIGNAL[i]])
+            x[at] = LAG_POLE[i] * (x[at] + before[SIGNAL[i]] - after[SIGNAL[i]])
             # A random walk of unit spread that forgets within a month.
             x[at + 1] = x[at + 1] * (1 - SENSOR_PERIOD / (30 * DAY)) + 0.0096 * (draw(streams, run) - 0.5)
             x[at + 2] = 2.45 * (draw(streams, run) - draw(streams, run))
@@ -149,15 +150,15 @@ def _record(hidden: Array, streams: Array, readings: Array) -> None:
     unused = np.empty(0)
     for row in range(len(readings)):
         _read_sensors(hidden, readings[row : row + 1])
-        _operate(hidden, unused, unused, streams, unused, unused)
+        _water_plant(hidden, unused, unused, streams, unused, unused)
 
 
 @kernel
-def _dose(
+def _water_dosing(
     hidden: Array, controls: Array, noise: Array, streams: Array, rewards: Array, terminated: Array
 ) -> None:
     for run in range(len(hidden)):
-        dose = clamp(controls[run, 0], 0.0, MOST_DOSE)
+        dose = clamp(controls[run, 0], 0.0, MAX_DOSE)
         _settle(hidden[run], dose, DOSING_PERIOD, streams, run)
         rewards[run] = -hidden[run, SETTLED] - DOSE_COST * dose
 
@@ -165,10 +166,8 @@ def _dose(
 @kernel
 def _read_dosing(hidden: Array, observations: Array) -> None:
     for run in range(len(hidden)):
-        turbidity, temperature, inflow = _river(hidden[run])
-        for i, value in enumerate(
-            (turbidity, temperature, inflow, hidden[run, COAGULANT], hidden[run, SETTLED])
-        ):
+        x = hidden[run]
+        for i, value in enumerate((*_river(x), x[COAGULANT], x[SETTLED])):
             observations[run, i] = np.rint(100 * value) / 100
 
 
@@ -201,18 +200,18 @@ def _plant_log(steps: int, seed: int) -> Log:
     return Log(states, TAGS, bounds, never, ~never, True, times=seconds, dated=True, period=SENSOR_PERIOD)
 
 
-WATER_PLANT = Dynamics(
-    _operate,
+WATER_PLANT = EnvDynamics(
+    _water_plant,
     _read_sensors,
     start=_SETTLING_START + _MEMBRANE_START + [(0, 0)] * 3 * SENSORS,
     columns=dict.fromkeys(TAGS, (-inf, inf)),
     choices=[[0]],
-    stream=_plant_log,
+    make_log=_plant_log,
 )
-WATER_DOSING = Dynamics(
-    _dose,
+WATER_DOSING = EnvDynamics(
+    _water_dosing,
     _read_dosing,
     start=_SETTLING_START,
     columns=dict.fromkeys(["turbidity", "temperature", "inflow", "coagulant", "settled"], (-inf, inf)),
-    controls=[(0, MOST_DOSE)],
+    controls=[(0, MAX_DOSE)],
 )

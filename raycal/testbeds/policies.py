@@ -1,6 +1,4 @@
-"""Who acts while transitions are recorded: chance, or a built-in agent."""
-
-from __future__ import annotations
+"""Behaviour policies, which act while transitions are recorded: uniform random, or a built-in agent."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,12 +15,12 @@ from raycal.streams import Streams
 from raycal.task import Task
 from raycal.testbeds.recording import Recorder, Transitions, record_actions
 
-MOST_TILED_COLUMNS, MOST_TILED_ACTIONS = 6, 2
-SARSA = {"lr": 0.3, "epsilon": 0.05, "tiles": 3, "action_levels": 3}
-OPTIMISM = 50  # steps of reward; where every step pays, Sarsa would else keep to its first action
+MAX_TILED_COLUMNS, MAX_TILED_ACTIONS = 6, 2
+SARSA_PARAMS = {"lr": 0.3, "epsilon": 0.05, "tiles": 3, "action_levels": 3}
+OPTIMISTIC_STEPS = 50  # optimistic initial values, or positive rewards would keep Sarsa to its first action
 
 
-def bounded(space: spaces.Space) -> spaces.Discrete | spaces.Box:
+def bounded_space(space: spaces.Space) -> spaces.Discrete | spaces.Box:
     """The action space, with a range of width 2 for each unbounded action."""
     if isinstance(space, spaces.Discrete):
         return space
@@ -42,21 +40,22 @@ def random_actions(space: spaces.Discrete | spaces.Box, steps: int, seeds: Seque
     return (space.low + (space.high - space.low) * shares).astype(np.float32, order="C")
 
 
-def cheap_agent(task: Task, log: Log) -> str:
-    """Sarsa where it does well: on few columns, with discrete actions or with a reward that gives no hint."""
-    hintless = log.rewards is not None and len(np.unique(log.rewards[~log.terminal])) <= 1
-    suits = task.form == "discrete" or (hintless and len(log.action_columns) <= MOST_TILED_ACTIONS)
-    return "sarsa" if suits and len(log.columns) <= MOST_TILED_COLUMNS else default_agent(task)
+def behaviour_agent_for(task: Task, log: Log) -> str:
+    """Sarsa where it does well: on few columns, with discrete actions or with a sparse reward."""
+    sparse = log.rewards is not None and len(np.unique(log.rewards[~log.terminal])) <= 1
+    suits = task.form == "discrete" or (sparse and len(log.action_columns) <= MAX_TILED_ACTIONS)
+    return "sarsa" if suits and len(log.columns) <= MAX_TILED_COLUMNS else default_agent(task)
 
 
-class Learner:
+class BehaviourAgent:
     """Runs of a built-in agent, set to explore and to learn quickly."""
 
     def __init__(self, task: Task, agent: str, params: dict[str, Any], seeds: Sequence[int]) -> None:
         if agent not in AGENTS:
             raise unknown("built-in agent", agent, AGENTS)
         if agent == "sarsa":
-            params = SARSA | {"initial_value": OPTIMISM * max(0.0, task.lowest_reward)} | params
+            initial_value = OPTIMISTIC_STEPS * max(0.0, task.lowest_reward)
+            params = SARSA_PARAMS | {"initial_value": initial_value} | params
         self.runs = AGENTS[agent].start(task, params, seeds)
         self._levels = self.runs.params[0].get("action_levels")
         self._space, self._streams = task.action_space, Streams(seeds, "dither")
@@ -82,15 +81,17 @@ class _Dithered:
 
     def step(self, actions: np.ndarray) -> Step:
         low, high = self.space.low, self.space.high
-        anywhere = low + (high - low) * self.streams.uniform(len(low))
-        return self.batch.step((actions + (anywhere - actions) / self.levels).astype(np.float32))
+        uniform_action = low + (high - low) * self.streams.uniform(len(low))
+        return self.batch.step((actions + (uniform_action - actions) / self.levels).astype(np.float32))
 
 
-def act(world: World, task: Task, agent: str | None, steps: int, seeds: Sequence[int]) -> Transitions:
-    """A run for each seed, of an agent that learns, or else of random actions."""
+def record_policy(
+    world: World, task: Task, agent: str | None, steps: int, seeds: Sequence[int]
+) -> Transitions:
+    """Record a run for each seed: of `agent` as it learns, or of random actions if that is None."""
     batch = world.batch([0] * len(seeds), seeds)
     if agent is None:
         return record_actions(batch, random_actions(task.action_space, steps, seeds))
     recorder = Recorder(batch, steps)
-    Learner(task, agent, {}, seeds).advance(recorder, steps)
+    BehaviourAgent(task, agent, {}, seeds).advance(recorder, steps)
     return recorder.transitions

@@ -1,4 +1,4 @@
-"""Keeping every transition that a policy makes in a batch."""
+"""Recording the transitions that a policy makes in a batch."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Transitions(NamedTuple):
 
 
 class Recorder:
-    """A `Batch` that passes up to `steps` steps on to `batch`, and keeps them."""
+    """Wraps a `Batch`, and records up to `steps` of its steps in `transitions`."""
 
     def __init__(self, batch: Batch, steps: int) -> None:
         self._batch, self._steps, self._time = batch, steps, 0

@@ -1,4 +1,4 @@
-"""The 142 instruments of the simulated plant: each reads one true quantity, late, noisily and in steps."""
+"""The 142 instruments of the simulated plant: each reads a quantity with lag, noise and quantisation."""
 
 import numpy as np
 
@@ -33,6 +33,6 @@ RESOLUTION, NOISE, DRIFT, _longest_lag = np.array([row[3:] for row in SIGNALS.va
 
 # The first sensor of a quantity reads it directly; the others sit further downstream.
 _downstream = np.concatenate([np.arange(count) / count for count in _counts])
-KEEP = 1 - 10 / (10 + _downstream * _longest_lag)  # the share of a sensor's lag that outlasts a step
+LAG_POLE = 1 - 10 / (10 + _downstream * _longest_lag)  # the pole of each sensor's first-order lag
 GAIN = 1 - 0.1 * _downstream * (_longest_lag > 0)
 OFFSET = 5 * DRIFT * _downstream

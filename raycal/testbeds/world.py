@@ -1,6 +1,4 @@
-"""A true environment as a `World`: any Gymnasium environment, in the terms of a log."""
-
-from __future__ import annotations
+"""A true environment as a `World`: any Gymnasium environment, adapted to a log's columns and actions."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,16 +8,17 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces, wrappers
+from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformAction, TransformObservation
 
 from raycal import plugins
 from raycal.batch import Batch, Step
 from raycal.errors import InputError, unknown
 from raycal.logs.log import Log, RewardFunction
 from raycal.testbeds import TESTBEDS
-from raycal.testbeds.classic import TWINS
-from raycal.testbeds.compiled import CompiledBatch, Dynamics
+from raycal.testbeds.classic import COMPILED_ENVS
+from raycal.testbeds.compiled import CompiledBatch, EnvDynamics
 from raycal.testbeds.matching import logged_columns, match_actions, match_columns
 
 EnvSource = str | Callable[[], gymnasium.Env]
@@ -39,7 +38,7 @@ class GymWorld:
             self._make = partial(_make_plugin, plugins.pin(spec))
         elif isinstance(spec, str):
             # A spec, unlike an id, also works in a process where the user's script never registered it.
-            found = _find(spec)
+            found = _find_spec(spec)
             self._make, self._dynamics = partial(gymnasium.make, found), _dynamics_name(found)
         elif callable(spec):
             self._make = spec
@@ -49,7 +48,7 @@ class GymWorld:
                 "Each run needs its own: pass, for example, lambda: MyEnv()."
             )
 
-        self._logged = None if log is None else len(logged_columns(log))
+        self._logged_width = None if log is None else len(logged_columns(log))
         with self._checked_env() as env:
             self.observation_space, self.action_space = env.observation_space, env.action_space
             self.time_limit = _time_limit(env)
@@ -65,30 +64,28 @@ class GymWorld:
                 self._reward = reward, log.action_values
 
     @property
-    def dynamics(self) -> Dynamics | None:
-        """The compiled rules, where the environment has them."""
-        return None if self._dynamics is None else TWINS.get(self._dynamics) or resolve_name(self._dynamics)
+    def dynamics(self) -> EnvDynamics | None:
+        """The compiled dynamics, where the environment has them."""
+        name = self._dynamics
+        return None if name is None else COMPILED_ENVS.get(name) or resolve_name(name)
 
     def batch(self, copies: Sequence[int], seeds: Sequence[int]) -> Batch:
         dynamics = self.dynamics
         if dynamics is None or self._reward:
             return _LoopBatch([self.env() for _ in seeds], seeds)
         batch = CompiledBatch(dynamics, seeds, self.time_limit)
-        return (
-            batch if self._kept is self._actions is None else _MatchedBatch(batch, self._kept, self._actions)
-        )
+        unchanged = self._kept is None and self._actions is None
+        return batch if unchanged else _MatchedBatch(batch, self._kept, self._actions)
 
     def env(self, copy: int = 0) -> gymnasium.Env:
-        env = self._flat(self._make())
+        env = self._flatten(self._make())
         if self.time_limit and not _time_limit(env):
-            env = wrappers.TimeLimit(env, self.time_limit)
+            env = TimeLimit(env, self.time_limit)
         if self._kept is not None:
-            env = _observing(env, self._kept)
+            env = _select_observations(env, self._kept)
         if self._actions is not None:
-            env = wrappers.TransformAction(
-                env, self._actions.__getitem__, spaces.Discrete(len(self._actions))
-            )
-        return _Rewarded(env, *self._reward) if self._reward else env
+            env = TransformAction(env, self._actions.__getitem__, spaces.Discrete(len(self._actions)))
+        return _RewardWrapper(env, *self._reward) if self._reward else env
 
     def _checked_env(self) -> gymnasium.Env:
         try:
@@ -107,32 +104,29 @@ class GymWorld:
             raise InputError(
                 f"The actions of {self.name} are {env.action_space}. Wrap them as Discrete or a Box."
             )
-        return self._flat(env)
+        return self._flatten(env)
 
-    def _flat(self, env: gymnasium.Env) -> gymnasium.Env:
+    def _flatten(self, env: gymnasium.Env) -> gymnasium.Env:
         """Observations as one float32 vector; actions as an index from 0, or as one vector."""
-        seen, acted = env.observation_space, env.action_space
-        numbers = _as_numbers(seen)
-        if spaces.flatdim(seen) != spaces.flatdim(numbers) == self._logged:  # as Minari logs a discrete state
+        observations, actions = env.observation_space, env.action_space
+        numbers = _as_numbers(observations)
+        # Minari logs a discrete state as its number, not one-hot.
+        if spaces.flatdim(observations) != spaces.flatdim(numbers) == self._logged_width:
             flat = spaces.flatten_space(numbers)
-            env = wrappers.TransformObservation(env, partial(spaces.flatten, numbers), flat)
-        elif not (isinstance(seen, spaces.Box) and len(seen.shape) == 1):
-            env = wrappers.FlattenObservation(env)
+            env = TransformObservation(env, partial(spaces.flatten, numbers), flat)
+        elif not (isinstance(observations, spaces.Box) and len(observations.shape) == 1):
+            env = FlattenObservation(env)
         if env.observation_space.dtype != np.float32:
-            env = _observing(env, slice(None))
-        if isinstance(acted, spaces.Discrete) and acted.start:
-            return wrappers.TransformAction(
-                env, lambda action: action + acted.start, spaces.Discrete(acted.n)
-            )
-        if isinstance(acted, spaces.Box) and len(acted.shape) != 1:
-            return wrappers.TransformAction(
-                env, partial(spaces.unflatten, acted), spaces.flatten_space(acted)
-            )
+            env = _select_observations(env, slice(None))
+        if isinstance(actions, spaces.Discrete) and actions.start:
+            return TransformAction(env, lambda action: action + actions.start, spaces.Discrete(actions.n))
+        if isinstance(actions, spaces.Box) and len(actions.shape) != 1:
+            return TransformAction(env, partial(spaces.unflatten, actions), spaces.flatten_space(actions))
         return env
 
 
-class _Rewarded(gymnasium.Wrapper):
-    """Pays a log's reward expression. `values` are what its discrete actions stand for."""
+class _RewardWrapper(gymnasium.Wrapper):
+    """Replaces the reward by a log's expression. `values` are what its discrete actions stand for."""
 
     def __init__(self, env: gymnasium.Env, reward: RewardFunction, values: np.ndarray | None) -> None:
         super().__init__(env)
@@ -145,6 +139,8 @@ class _Rewarded(gymnasium.Wrapper):
 
 
 class _LoopBatch:
+    """A `Batch` that steps one Gymnasium environment after another."""
+
     def __init__(self, envs: list[gymnasium.Env], seeds: Sequence[int]) -> None:
         self._envs = envs
         starts = [env.reset(seed=int(seed))[0] for env, seed in zip(envs, seeds, strict=True)]
@@ -194,7 +190,7 @@ def _as_numbers(space: spaces.Space) -> spaces.Space:
     return space
 
 
-def _observing(env: gymnasium.Env, columns: np.ndarray | slice) -> gymnasium.Env:
+def _select_observations(env: gymnasium.Env, columns: np.ndarray | slice) -> gymnasium.Env:
     """Only these observations, as float32."""
 
     def chosen(values: np.ndarray) -> np.ndarray:
@@ -203,14 +199,14 @@ def _observing(env: gymnasium.Env, columns: np.ndarray | slice) -> gymnasium.Env
     space = env.observation_space
     assert isinstance(space, spaces.Box)
     with np.errstate(over="ignore"):
-        return wrappers.TransformObservation(env, chosen, spaces.Box(chosen(space.low), chosen(space.high)))
+        return TransformObservation(env, chosen, spaces.Box(chosen(space.low), chosen(space.high)))
 
 
 def _make_plugin(spec: str) -> Any:
     return plugins.load(spec)()
 
 
-def _find(name: str) -> EnvSpec:
+def _find_spec(name: str) -> EnvSpec:
     module, _, env_id = name.rpartition(":")
     try:
         if module:
@@ -222,15 +218,15 @@ def _find(name: str) -> EnvSpec:
             return gymnasium.registry[candidate]
     if name.endswith(".py"):
         raise InputError(f"Name the function of {name} that makes the environment, as in {name}:make_env.")
-    own = [key for key, spec in gymnasium.registry.items() if str(spec.entry_point) in TWINS]
-    raise unknown("environment", env_id, [*TESTBEDS, *own, *gymnasium.registry])
+    compiled = [key for key, spec in gymnasium.registry.items() if str(spec.entry_point) in COMPILED_ENVS]
+    raise unknown("environment", env_id, [*TESTBEDS, *compiled, *gymnasium.registry])
 
 
 def _dynamics_name(spec: EnvSpec) -> str | None:
     if spec.id in TESTBEDS:
         return spec.kwargs["dynamics"]
     plain = not (spec.kwargs or spec.additional_wrappers)
-    return str(spec.entry_point) if plain and str(spec.entry_point) in TWINS else None
+    return str(spec.entry_point) if plain and str(spec.entry_point) in COMPILED_ENVS else None
 
 
 def _time_limit(env: gymnasium.Env) -> int | None:
