@@ -19,11 +19,11 @@ import raycal
 def histograms(rows: pd.DataFrame, figure: Figure) -> pd.DataFrame:
     shares = rows.assign(bin=rows.groupby(["log", "model", "column"]).cumcount())
     shares = shares.pivot_table("share", ["column", "bin"], "model", sort=False)
-    for axes, (column, own) in zip(figure.subplots(2, 3).flat, shares.groupby("column"), strict=True):
-        axes.stairs(own["truth"], fill=True, color="lightgrey", label="truth")
-        for model in own.columns.drop(["truth", "yardstick"]):
-            axes.stairs(own[model], label=model)
-        axes.set(title=column, xlabel="bin", ylabel="share of steps", ylim=(0, 1.5 * own["truth"].max()))
+    for axes, (column, group) in zip(figure.subplots(2, 3).flat, shares.groupby("column"), strict=True):
+        axes.stairs(group["truth"], fill=True, color="lightgrey", label="truth")
+        for model in group.columns.drop(["truth", "yardstick"]):
+            axes.stairs(group[model], label=model)
+        axes.set(title=column, xlabel="bin", ylabel="share of steps", ylim=(0, 1.5 * group["truth"].max()))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right")
     distances = shares.sub(shares.pop("truth"), axis=0).abs().groupby("column").sum().mean() / 2
     return distances.sort_values().to_frame("histogram distance")

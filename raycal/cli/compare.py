@@ -29,7 +29,7 @@ def command(source: str, out: Path, **given: Any) -> None:
 
     from raycal.logs.read import read_log
     from raycal.quality.compare import compare
-    from raycal.quality.comparison import check_folder
+    from raycal.quality.result import check_folder
     from raycal.report.comparison import write_page
 
     check_folder(out, also=[PAGE])
@@ -44,11 +44,11 @@ def command(source: str, out: Path, **given: Any) -> None:
             bar.update(task, description=doing, completed=share)
 
         comparison = compare(read_log(source, **reading), progress=show, **given)
-        comparison.about["log"] = source
+        comparison.about.log = source
         comparison.save(out)
         show("Drawing the page", 1)
         write_page(comparison, out / PAGE)
     click.echo(comparison)
-    for model, reason in comparison.about["skipped"].items():
+    for model, reason in comparison.about.skipped.items():
         click.echo(f"{model} was left out. {reason}")
     click.echo(f"\nLower is better. The page explains each measure: {out / PAGE}")

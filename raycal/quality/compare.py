@@ -1,9 +1,8 @@
 """Fitting several models on one log, and measuring them side by side."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,65 +14,66 @@ from raycal.models.blocks import cut_blocks
 from raycal.models.kinds import MODELS, find_model, learn, unfitted
 from raycal.models.model import Model
 from raycal.quality import measures
-from raycal.quality.comparison import TRUTH, YARDSTICK, Comparison
-from raycal.quality.judge import Judge, Rows
+from raycal.quality.evaluator import ModelEvaluator, Rows
 from raycal.quality.options import CompareOptions
+from raycal.quality.result import TRUTH, YARDSTICK, Comparison
 from raycal.quality.rollouts import short_errors, short_paths
 from raycal.task import Task
 
-Progress = Callable[[str, float], None]  # what is being done, and the share of the whole that is done
-BLOCKS, HELD_BLOCK, LEAST_TRANSITIONS = 5, 2, 100
+ProgressCallback = Callable[[str, float], None]  # what is being done, and the share that is done
+BLOCKS, HELD_OUT_BLOCK, MIN_TRANSITIONS = 5, 2, 100
 LOSS_COLUMNS = ["model", "transitions", "curve", "epoch", "loss"]
 
 
-def compare(log: Log, *, progress: Progress | None = None, **options: Any) -> Comparison:
+def compare(log: Log, *, progress: ProgressCallback | None = None, **options: Any) -> Comparison:
     """Fit each model on four fifths of the log, and measure it on the rest. See `CompareOptions`."""
-    chosen = CompareOptions(**options)
+    config = CompareOptions(**options)
     if not isinstance(log, Log):
         raise InputError(
             f"compare takes a Log, not a {type(log).__name__}. Call raycal.read_log on it first."
         )
-    if log.transitions < LEAST_TRANSITIONS:
-        raise InputError(f"The log has {log.transitions} transitions; comparing needs {LEAST_TRANSITIONS}.")
+    if log.transitions < MIN_TRANSITIONS:
+        raise InputError(f"The log has {log.transitions} transitions; comparing needs {MIN_TRANSITIONS}.")
     report = progress or (lambda doing, share: None)
-    # A plant's held-out rows are one stretch, so that a long rollout has something to be held against.
-    held = cut_blocks(log, BLOCKS, "contiguous" if log.continuing else "spread") == HELD_BLOCK
-    known = int((~held).sum())
-    if any(size >= known for size in chosen.sizes):
-        raise InputError(f"Each --size must be below {known:,}, the transitions that are not held out.")
+    # A plant's held-out rows are one stretch, so that a long rollout can be compared with them.
+    held = cut_blocks(log, BLOCKS, "contiguous" if log.continuing else "spread") == HELD_OUT_BLOCK
+    training = int((~held).sum())
+    if any(size >= training for size in config.sizes):
+        raise InputError(f"Each --size must be below {training:,}, the transitions that are not held out.")
     task = Task.from_log(log)
-    names = list(dict.fromkeys(chosen.models)) or [n for n in MODELS if task.form in find_model(n).forms]
-    for name in chosen.settings:
+    names = list(dict.fromkeys(config.models)) or [n for n in MODELS if task.form in find_model(n).forms]
+    for name in config.settings:
         if name not in names:
             raise unknown("model among those compared", name, names)
     for name in names:
-        _unfitted(log, task, held, name, chosen)
-    judge = Judge(log, task, held, chosen)
+        _unfitted(log, task, held, name, config)  # refuses bad settings
+    evaluator = ModelEvaluator(log, task, held, config)
 
     from raycal.models.laplacian import learn_representation
 
     parts = len(names) + 1
     report("Measuring the truth", 0)
-    rows = list(judge.truth())
+    rows = list(evaluator.reference_rows())
     report("Learning a Laplacian space", 0.3 / parts)
-    laplacian = learn_representation(log.select(~held), seed=chosen.seed)
-    rows += judge.distance_maps(laplacian)
+    laplacian = learn_representation(log.select(~held), seed=config.seed)
+    rows += evaluator.distance_maps(laplacian)
+
+    def report_model(name: str, doing: str, share: float) -> None:
+        report(f"{doing} {name}", (names.index(name) + 1 + share) / parts)
+
     skipped = {}
-    for part, name in enumerate(names, 1):
-
-        def done(doing: str, share: float, name: str = name, part: int = part) -> None:
-            report(f"{doing} {name}", (part + share) / parts)
-
+    for name in names:
         try:
-            rows += [(table, own.assign(model=name)) for table, own in _examine(name, judge, laplacian, done)]
+            found = _fit_and_measure(name, evaluator, laplacian, partial(report_model, name))
+            rows += [(table, frame.assign(model=name)) for table, frame in found]
         except InputError as error:
-            if chosen.models:
+            if config.models:
                 raise
             skipped[name] = str(error)
     report("Done", 1)
 
     tables = _tables(rows)
-    about = judge.about() | {"compared": [name for name in names if name not in skipped], "skipped": skipped}
+    about = evaluator.info([name for name in names if name not in skipped], skipped)
     return Comparison(about, _summary(tables), **tables)
 
 
@@ -81,33 +81,35 @@ def _unfitted(log: Log, task: Task, held: np.ndarray, name: str, options: Compar
     return unfitted(log, task, name, 1, np.where(held, 0, -1).astype(np.int8), options.settings.get(name, {}))
 
 
-def _examine(name: str, judge: Judge, laplacian: measures.Space, done: Callable[[str, float], None]) -> Rows:
-    """Fit one kind of model on ever more transitions, and take every measure of the last."""
-    options, count = judge.options, np.cumsum(~judge.held)
+def _fit_and_measure(
+    name: str, evaluator: ModelEvaluator, laplacian: measures.Embedding, progress: ProgressCallback
+) -> Rows:
+    """Fit one kind of model on each sample size and then on all training rows, and measure that last fit."""
+    options, count = evaluator.options, np.cumsum(~evaluator.held)
     sizes = [*sorted(set(options.sizes)), int(count[-1])]
     for number, size in enumerate(sizes):
 
         def fitting(share: float, number: int = number) -> None:
-            done("Fitting", (number + share) / len(sizes) / 2)
+            progress("Fitting", (number + share) / len(sizes) / 2)
 
         fitting(0)
-        keep = judge.held | (count <= size)
-        log, held = judge.log if keep.all() else judge.log.select(keep), judge.held[keep]
-        model = learn(_unfitted(log, judge.task, held, name, options), options.seed, fitting)
+        keep = evaluator.held | (count <= size)
+        log, held = evaluator.log if keep.all() else evaluator.log.select(keep), evaluator.held[keep]
+        model = learn(_unfitted(log, evaluator.task, held, name, options), options.seed, fitting)
         paths = short_paths(log, np.flatnonzero(held), 1, options.seed)
-        error = short_errors(model, paths, options.seed, {"rmse": judge.unit})
+        error = short_errors(model, paths, options.seed, {"rmse": evaluator.unit})
         yield "fits", error.drop(columns="step").assign(transitions=size, seconds=model.notes["fit_seconds"])
         if "history" in model.notes:
             losses = pd.DataFrame(model.notes["history"]).melt("epoch", var_name="curve", value_name="loss")
             yield "losses", losses.assign(transitions=size)
-    done("Measuring", 0.5)
-    yield from judge.measure(model, laplacian, lambda share: done("Measuring", (1 + share) / 2))
+    progress("Measuring", 0.5)
+    yield from evaluator.model_rows(model, laplacian, lambda share: progress("Measuring", (1 + share) / 2))
 
 
 def _tables(rows: list[tuple[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
     parts = defaultdict(list)
-    for table, own in rows:
-        parts[table].append(own[sorted(own, key=lambda column: column != "model")])
+    for table, frame in rows:
+        parts[table].append(frame[sorted(frame, key=lambda column: column != "model")])
     joined = {table: pd.concat(frames, ignore_index=True) for table, frames in parts.items()}
     return {"losses": pd.DataFrame(columns=LOSS_COLUMNS)} | joined
 

@@ -11,16 +11,18 @@ from raycal.quality.mdp import Grid
 BINS = 20
 
 # (states [n, columns], action values [n, action columns] or None, next states) -> bool [n], or one per kind
-Rule = Callable[[np.ndarray, np.ndarray | None, np.ndarray], np.ndarray | Mapping[str, np.ndarray]]
-Space = Callable[[np.ndarray], np.ndarray]  # states [n, columns] -> coordinates [n, any]
+InvalidRule = Callable[[np.ndarray, np.ndarray | None, np.ndarray], np.ndarray | Mapping[str, np.ndarray]]
+Embedding = Callable[[np.ndarray], np.ndarray]  # states [n, columns] -> coordinates [n, any]
 
 
-def unit_space(low: np.ndarray, high: np.ndarray) -> Space:
+def unit_space(low: np.ndarray, high: np.ndarray) -> Embedding:
     """Each column scaled to [0, 1], so that all count alike."""
     return lambda states: (states - low) / np.where(high > low, high - low, 1)
 
 
-def rollout_rmse(predicted: np.ndarray, true: np.ndarray, counted: np.ndarray, space: Space) -> np.ndarray:
+def rollout_rmse(
+    predicted: np.ndarray, true: np.ndarray, counted: np.ndarray, space: Embedding
+) -> np.ndarray:
     """[steps]: Eq. 4.11 over the rollouts [steps, runs, columns] that are `counted` [steps, runs]."""
     squares = np.zeros(counted.shape)
     squares[counted] = np.square(space(predicted[counted]) - space(true[counted]), dtype=float).sum(1)
@@ -39,7 +41,7 @@ def histogram_distance(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def invalid_shares(
-    rule: Rule, states: np.ndarray, actions: np.ndarray | None, next_states: np.ndarray
+    rule: InvalidRule, states: np.ndarray, actions: np.ndarray | None, next_states: np.ndarray
 ) -> dict[str, float]:
     """The share of transitions that are of each of the rule's kinds, and under "any", of one or more."""
     try:
@@ -59,8 +61,8 @@ def invalid_shares(
     return {kind: float(flag.mean()) for kind, flag in flags.items()}
 
 
-def unlike_the_log(log: Log) -> Rule:
-    """The rule for when only the log is known: no column moves a tenth faster than it ever did there."""
+def max_step_rule(log: Log) -> InvalidRule:
+    """The default rule: a step is invalid if a column moves over 1.1 times as far as it ever did in `log`."""
     largest = np.array([np.abs(np.diff(column)[log.rows]).max() for column in log.states.T])
 
     def rule(
@@ -72,7 +74,7 @@ def unlike_the_log(log: Log) -> Rule:
 
 
 def distance_map(
-    states: np.ndarray, origin: np.ndarray, space: Space, axes: tuple[int, int], bins: int = 22
+    states: np.ndarray, origin: np.ndarray, space: Embedding, axes: tuple[int, int], bins: int = 22
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Figure 4.1: the mean distance from `origin` to the `states` in each cell of a grid over two columns.
 

@@ -6,29 +6,29 @@ from pathlib import Path
 import pandas as pd
 
 from raycal.files import write_text
-from raycal.quality.comparison import TRUTH, YARDSTICK, Comparison
+from raycal.quality.result import TRUTH, YARDSTICK, Comparison
 from raycal.report import comparison_figures as draw
 from raycal.report.page import render
 from raycal.report.svg import COLOURS, PALE
 
-MOST_HISTOGRAMS = 6
+MAX_HISTOGRAMS = 6
 CLOSE_UP_STEPS = 1_000
 
 
 def write_page(comparison: Comparison, path: str | Path) -> None:
     about, rollouts = comparison.about, comparison.rollouts
-    palette = dict(zip(about["compared"], cycle(COLOURS), strict=False))
+    palette = dict(zip(about.compared, cycle(COLOURS), strict=False))
     colours = {model: palette[model] for model in comparison.summary.index if model in palette}
     histograms = dict(list(comparison.histograms.groupby("column", sort=False)))
     # Neighbouring columns of a wide log are often the same quantity.
-    spread = list(histograms)[:: max(1, len(histograms) // MOST_HISTOGRAMS)]
-    columns = list(dict.fromkeys([*about["shown"], *spread]))
+    spread = list(histograms)[:: max(1, len(histograms) // MAX_HISTOGRAMS)]
+    columns = list(dict.fromkeys([*about.shown, *spread]))
     close_up = rollouts[rollouts["step"] <= CLOSE_UP_STEPS]
     invalid = comparison.invalid[comparison.invalid["model"] != TRUTH]
     kinds = [kind for kind in invalid["kind"].unique() if kind != "any" or invalid["kind"].nunique() != 3]
 
     def by_column(rows: pd.DataFrame) -> dict:
-        return {name: draw.rollouts(own, colours) for name, own in rows.groupby("column", sort=False)}
+        return {name: draw.rollouts(group, colours) for name, group in rows.groupby("column", sort=False)}
 
     page = render(
         "comparison.html",
@@ -39,7 +39,7 @@ def write_page(comparison: Comparison, path: str | Path) -> None:
         summary=comparison.summary,
         histograms={
             name: draw.histograms(histograms[name], colours)
-            for name in columns[: max(MOST_HISTOGRAMS, len(about["shown"]))]
+            for name in columns[: max(MAX_HISTOGRAMS, len(about.shown))]
         },
         rollouts=by_column(rollouts),
         close_ups=by_column(close_up) if rollouts["step"].max() > 2 * CLOSE_UP_STEPS else {},
@@ -60,10 +60,10 @@ def write_page(comparison: Comparison, path: str | Path) -> None:
         }
         if comparison.fits["transitions"].nunique() > 1
         else {},
-        losses={name: draw.losses(own, colours[name]) for name, own in comparison.losses.groupby("model")},
+        losses={name: draw.losses(rows, colours[name]) for name, rows in comparison.losses.groupby("model")},
         distances={
-            name: draw.distances(own, about["map_columns"], about["map_origin"])
-            for name, own in comparison.distances.groupby("space")
+            name: draw.distances(group, about.map_columns, about.map_origin)
+            for name, group in comparison.distances.groupby("space")
         },
     )
     write_text(path, page)

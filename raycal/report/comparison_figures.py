@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from raycal.quality.comparison import TRUTH
+from raycal.quality.result import TRUTH
 from raycal.report.svg import INK, PALE, WIDTH, inline_svg
 
 Colours = dict[str, str]
@@ -14,7 +14,7 @@ POINTS = 300  # across a strip; more would only make the page heavy
 
 
 def _strips(colours: Colours) -> tuple[Figure, dict[str, Axes]]:
-    """A low plot for each model, one above the other, on the same scales."""
+    """Small multiples: a low plot for each model, one above the other, on the same scales."""
     height = 0.62 * len(colours) + 0.45
     figure = Figure((WIDTH, height))
     figure.set_layout_engine("none")  # fixed margins take a fraction of the time
@@ -28,7 +28,7 @@ def _strips(colours: Colours) -> tuple[Figure, dict[str, Axes]]:
     return figure, dict(zip(colours, column, strict=True))
 
 
-def _thinned(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+def _downsample(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and highest value of each short span, so that no spike is lost."""
     spans = rows["value"].groupby(np.arange(len(rows)) * POINTS // len(rows))
     kept = rows.loc[np.union1d(spans.idxmin(), spans.idxmax())]
@@ -38,10 +38,10 @@ def _thinned(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 @inline_svg
 def rollouts(rows: pd.DataFrame, colours: Colours) -> Figure:
     figure, strips = _strips(colours)
-    truth = _thinned(rows[rows["model"] == TRUTH])
+    truth = _downsample(rows[rows["model"] == TRUTH])
     for model, axes in strips.items():
         axes.plot(*truth, color=PALE, linewidth=1.4)
-        axes.plot(*_thinned(rows[rows["model"] == model]), color=colours[model], linewidth=0.7)
+        axes.plot(*_downsample(rows[rows["model"] == model]), color=colours[model], linewidth=0.7)
     axes.set_xlabel("step", labelpad=1)
     axes.margins(x=0)
     return figure
@@ -65,8 +65,8 @@ def curves(rows: pd.DataFrame, x: str, y: str, colours: Colours, label: str) -> 
     figure = Figure()
     axes = figure.subplots()
     for model, colour in colours.items():
-        own = rows[rows["model"] == model].sort_values(x)
-        axes.plot(own[x], own[y], color=colour, marker="." if len(own) < 10 else "")
+        group = rows[rows["model"] == model].sort_values(x)
+        axes.plot(group[x], group[y], color=colour, marker="." if len(group) < 10 else "")
     axes.set(xlabel=x, ylabel=label, ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return figure
@@ -77,11 +77,11 @@ def losses(rows: pd.DataFrame, colour: str) -> Figure:
     figure = Figure((WIDTH, 2))
     axes = figure.subplots()
     sizes = sorted(rows["transitions"].unique())
-    for (size, curve), own in rows.groupby(["transitions", "curve"]):
+    for (size, curve), group in rows.groupby(["transitions", "curve"]):
         dashes = "-" if curve == "validation" else ":"
         label = f"{size:,} transitions" if dashes == "-" else None
         opacity = 0.2 + 0.8 * (sizes.index(size) + 1) / len(sizes)
-        axes.plot(own["epoch"], own["loss"], dashes, color=colour, alpha=opacity, label=label)
+        axes.plot(group["epoch"], group["loss"], dashes, color=colour, alpha=opacity, label=label)
     axes.set(xlabel="epoch", ylabel="loss")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     if len(sizes) > 1:
@@ -95,9 +95,9 @@ def shares(rows: pd.DataFrame, colours: Colours) -> Figure:
     figure = Figure((WIDTH, 0.22 * len(colours) + 0.5))
     axes = figure.subplots()
     for model, colour in colours.items():
-        own = rows.loc[rows["model"] == model, "share"]
-        axes.barh(model, own.mean(), color=colour)
-        axes.plot(own, [model] * len(own), ".", color=INK, markersize=3, clip_on=False)
+        group = rows.loc[rows["model"] == model, "share"]
+        axes.barh(model, group.mean(), color=colour)
+        axes.plot(group, [model] * len(group), ".", color=INK, markersize=3, clip_on=False)
     axes.invert_yaxis()
     axes.set_xlim(0, max(0.01, 1.05 * rows["share"].max()))
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))

@@ -1,13 +1,10 @@
 """The result of a comparison: tidy tables, and the facts needed to read them."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -15,12 +12,36 @@ from raycal.errors import InputError
 from raycal.files import csv_text, write_text
 
 FORMAT, INDEX = 1, "comparison.json"
-TRUTH, YARDSTICK = "truth", "yardstick"  # stand in the `model` column beside the models' names
+TRUTH, YARDSTICK = "truth", "yardstick"  # in the `model` column: real data, and a second sample of it
+
+
+@dataclass
+class ComparisonInfo:
+    """How a comparison was made. The fields are the keys of `comparison.json`, in order."""
+
+    log: str | None  # its name, where the caller knows it
+    transitions: int
+    held_out: int
+    columns: int
+    continuing: bool
+    online: str | None  # the true environment
+    agent: str | None
+    steps: int  # of a long rollout
+    runs: int
+    horizon: int  # steps of a short rollout
+    short_rollouts: int
+    seed: int
+    shown: list[str]
+    mdp_columns: list[str]
+    map_columns: list[str]  # the axes of the distance maps
+    map_origin: list[float]
+    compared: list[str]
+    skipped: dict[str, str]  # the reason, by model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    about: dict[str, Any]  # JSON data
+    about: ComparisonInfo
     summary: pd.DataFrame  # the yardstick, then a row per model, by histogram distance
     errors: pd.DataFrame  # model, step, rmse, laplacian_rmse
     histograms: pd.DataFrame  # model, column, low, high, share
@@ -36,7 +57,7 @@ class Comparison:
         """Write `comparison.json` with the summary, and each table as a CSV file."""
         check_folder(out)
         yardstick, *models = json.loads(self.summary.reset_index().to_json(orient="records"))
-        content = {"format": FORMAT, **self.about, "models": models, "yardstick": yardstick}
+        content = {"format": FORMAT, **asdict(self.about), "models": models, "yardstick": yardstick}
         write_text(Path(out, INDEX), json.dumps(content, indent=2, allow_nan=False) + "\n")
         for name in TABLES:
             table = getattr(self, name)
