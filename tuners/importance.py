@@ -6,7 +6,7 @@ from math import inf, prod
 import optuna
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-from tuners.optuna_source import quiet_optuna, to_trial
+from tuners.optuna_source import quiet_optuna, to_distributions, to_trial
 from tuners.space import Params, Space, canonical_json
 
 # Any one quantile is blind on some small grid: the best of 2 x 2 candidates owes as much to either value.
@@ -36,11 +36,12 @@ def importances(
     # A quantile that reached the candidates tied for last, such as the diverged, would hold all of them.
     max_quantile = (len(values) - values.count(min(values)) - 0.5) / len(values)
 
+    distributions = to_distributions(varied)
     totals = dict.fromkeys(varied, 0.0)
     with quiet_optuna():
         study = optuna.create_study(direction="maximize")
         for params, value in zip(candidates, values, strict=True):
-            study.add_trial(to_trial(params, varied, places[value]))
+            study.add_trial(to_trial(params, distributions, places[value]))
         for quantile in _QUANTILES:
             evaluator = PedAnovaImportanceEvaluator(target_quantile=min(quantile, max_quantile))
             for name, value in get_param_importances(study, evaluator=evaluator, normalize=False).items():

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, Literal
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
@@ -31,6 +31,7 @@ class OptunaSource(CandidateSource):
         super().__init__([])
         self.space, self.plan, self.known = space, plan, known
         self.count = count_candidates(space, plan)
+        self.distributions = to_distributions(space)
         self.scores: list[float] = []
         self.seen = {canonical_json(params) for params in known.values()}
 
@@ -54,7 +55,7 @@ class OptunaSource(CandidateSource):
             study = optuna.create_study(direction="maximize", sampler=self._sampler(seed))
             study.add_trials(self._history())
             for _ in range(_ATTEMPTS):
-                proposed = study.ask(_distributions(self.space)).params
+                proposed = study.ask(self.distributions).params
                 params = {name: _from_optuna(d, proposed.get(name)) for name, d in self.space.items()}
                 if canonical_json(params) not in self.seen:
                     return params
@@ -66,7 +67,7 @@ class OptunaSource(CandidateSource):
         for candidate in sorted({*best, *range(len(self.candidates))[-_HISTORY_SIZE:]}):
             value = values[candidate] if candidate < len(values) else None
             state = TrialState.RUNNING if value is None else TrialState.COMPLETE
-            yield to_trial(self.candidates[candidate], self.space, value, state=state)
+            yield to_trial(self.candidates[candidate], self.distributions, value, state=state)
 
     def _sampler(self, seed: int) -> optuna.samplers.BaseSampler:
         if self.plan.sampler == "gp":
@@ -88,17 +89,17 @@ def save_study(
 
     `negate` turns scores back into the errors that they stand for, in a study that minimises.
     """
+    distributions = to_distributions(space)
     with quiet_optuna():
         # In memory: SQLite would sync the disk for every trial, and report a full one in its own way.
         storage = optuna.storages.RDBStorage("sqlite:///:memory:")
-        study = optuna.create_study(
-            storage=storage, study_name=name, direction="minimize" if negate else "maximize"
-        )
+        direction: Literal["minimize", "maximize"] = "minimize" if negate else "maximize"
+        study = optuna.create_study(storage=storage, study_name=name, direction=direction)
         for ranked in sorted(ranking, key=lambda ranked: ranked.candidate):
             value = -ranked.score if negate and ranked.score is not None else ranked.score
             notes = {key: getattr(ranked, key) for key in ("candidate", "rank", "runs", "diverged")}
             state = TrialState.FAIL if value is None else TrialState.COMPLETE
-            study.add_trial(to_trial(ranked.params, space, value, state=state, user_attrs=notes))
+            study.add_trial(to_trial(ranked.params, distributions, value, state=state, user_attrs=notes))
         with storage.engine.connect() as database:
             content = database.connection.serialize()
         storage.engine.dispose()
@@ -107,9 +108,8 @@ def save_study(
     partial.replace(path)
 
 
-def to_trial(params: Params, space: Space, value: float | None, **options: Any) -> FrozenTrial:
+def to_trial(params: Params, distributions: dict, value: float | None, **options: Any) -> FrozenTrial:
     """A candidate as an Optuna trial, without its fixed hyperparameters. `options` go to `create_trial`."""
-    distributions = _distributions(space)
     labels = {name: _label(params[name]) for name in distributions}
     return optuna.trial.create_trial(value=value, params=labels, distributions=distributions, **options)
 
@@ -126,7 +126,7 @@ def _squash(scores: list[float]) -> list[float]:
     return [value if value >= 0 else 3 * math.tanh(value / 3) for value in scaled]
 
 
-def _distributions(space: Space) -> dict[str, BaseDistribution]:
+def to_distributions(space: Space) -> dict[str, BaseDistribution]:
     return {name: _distribution(space[name]) for name in sorted(space) if space[name].size > 1}
 
 

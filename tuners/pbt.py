@@ -137,10 +137,6 @@ class MemberTrial(Worker):
     def setup(self, config: dict[str, Any]) -> None:
         self.position = config["position"]  # the next interval, and whose checkpoint it starts from
 
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.setup(new_config)
-        return True
-
     def step(self) -> dict[str, Any]:
         interval, parent = self.position
         member = self.config["member"]

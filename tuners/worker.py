@@ -23,6 +23,7 @@ class Worker(tune.Trainable):
         return self.study
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.setup(new_config)
         return True
 
     def attempt(self, job: Job, work: Callable[[Any], Any]) -> dict[str, Any]:

@@ -22,7 +22,6 @@ from raycal.task import Task
 
 ProgressCallback = Callable[[str, float], None]  # what is being done, and the share that is done
 BLOCKS, HELD_OUT_BLOCK, MIN_TRANSITIONS = 5, 2, 100
-LOSS_COLUMNS = ["model", "transitions", "curve", "epoch", "loss"]
 
 
 def compare(log: Log, *, progress: ProgressCallback | None = None, **options: Any) -> Comparison:
@@ -111,7 +110,7 @@ def _tables(rows: list[tuple[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
     for table, frame in rows:
         parts[table].append(frame[sorted(frame, key=lambda column: column != "model")])
     joined = {table: pd.concat(frames, ignore_index=True) for table, frames in parts.items()}
-    return {"losses": pd.DataFrame(columns=LOSS_COLUMNS)} | joined
+    return {"losses": pd.DataFrame(columns=["model", "transitions", "curve", "epoch", "loss"])} | joined
 
 
 def _summary(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:

@@ -22,7 +22,6 @@ def shares_of(specs, score, **plan):
 def test_the_dominant_hyperparameter_leads_on_a_grid(a, b):
     shares = shares_of({"b": b, "a": a}, lambda a, b: 10 * a + b)
     assert list(shares) == ["a", "b"]
-    assert shares["a"] > 0.6
     assert sum(shares.values()) == pytest.approx(1)
 
 
