@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from raycal.errors import InputError
-from raycal.logs import cells
+from raycal.logs.formats import cells
+from raycal.logs.formats.raw_table import Table
 from raycal.logs.log import Log
 from raycal.logs.names import natural
-from raycal.logs.table import Table
 
 FEW_VALUES = 16
 MOST_CHOICES = 1024

@@ -8,14 +8,15 @@ import numpy as np
 
 from raycal.errors import InputError
 from raycal.logs.actions import with_choices, with_delay, with_expression
-from raycal.logs.clock import find_clock
-from raycal.logs.formats import read_table
+from raycal.logs.formats.raw_table import Table
+from raycal.logs.formats.registry import read_table
 from raycal.logs.log import Log
 from raycal.logs.options import LogOptions
+from raycal.logs.plant.long_form import stack_pairs
+from raycal.logs.plant.prepare import read_stream
 from raycal.logs.roles import Roles
-from raycal.logs.stream import read_stream
-from raycal.logs.table import Table
-from raycal.logs.transitions import holds_transitions, read_transitions
+from raycal.logs.time.axis import find_clock
+from raycal.logs.transitions.assemble import holds_transitions, read_transitions
 
 PREPARATION_FORMAT = 1
 LISTED_COLUMNS = 1000
@@ -48,6 +49,7 @@ def _read(source: Any, options: LogOptions, fitted: dict[str, Any], after: float
             update={"keep": [], "drop": [n for n in options.drop if n in table.columns]}
         )
         table.options = options
+    stack_pairs(table)
     clock = find_clock(table, options.date_order or fitted.get("date_order"))
     episodic = holds_transitions(table, clock)
     # Absurd readings overflow in sums and differences; what must be finite is checked.

@@ -7,9 +7,9 @@ from typing import Any
 
 from raycal.errors import InputError
 from raycal.logs.expression import columns_in, spell_out
+from raycal.logs.formats.raw_table import Table
 from raycal.logs.names import find, find_all, is_usual, natural, with_role
 from raycal.logs.options import LogOptions
-from raycal.logs.table import Table
 
 
 @dataclass

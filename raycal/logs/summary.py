@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from raycal.logs.dates import iso
 from raycal.logs.log import Log
+from raycal.logs.time.parsing import iso
 
 COVERAGE_BINS = 10
 LISTED_GAPS = 10

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from raycal import InputError, read_log
 from raycal.logs.build import from_transitions
-from raycal.logs.formats import FORMATS
+from raycal.logs.formats.registry import FORMATS
 from raycal.logs.summary import summarise
 from raycal.logs.write import write_log
 from tests.logs.samples import assert_same, plant, steps

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from raycal.errors import InputError
-from raycal.logs import cells
 from raycal.logs.actions import levels, read_coded
 from raycal.logs.build import side_by_side
-from raycal.logs.clock import Clock
-from raycal.logs.episodes import Episodes, Steps, find_episodes, from_arrival, in_order
 from raycal.logs.expression import columns_in, compile_reward
+from raycal.logs.formats import cells
+from raycal.logs.formats.raw_table import Table
 from raycal.logs.log import Log
 from raycal.logs.names import is_usual, predecessor, with_role
 from raycal.logs.roles import Roles, usual_actions
-from raycal.logs.states import paired_columns, state_columns
-from raycal.logs.table import Table
+from raycal.logs.time.axis import Clock
+from raycal.logs.transitions.episodes import Episodes, Steps, find_episodes, from_arrival, in_order
+from raycal.logs.transitions.states import paired_columns, state_columns
 
 FLAGS = ("first", "last", "done", "terminated", "truncated")
 MARKERS = ("episode", "stream", "step", "time_limit", *FLAGS)

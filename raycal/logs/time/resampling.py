@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from raycal.errors import InputError
-from raycal.logs.clock import Clock
-from raycal.logs.daylight import clock_changes
-from raycal.logs.prepare import has_gaps
-from raycal.logs.table import Table, check_size
+from raycal.logs.formats.cells import has_gaps
+from raycal.logs.formats.raw_table import Table, check_size
+from raycal.logs.time.axis import Clock
+from raycal.logs.time.dst import clock_changes
 
 HOLD_STEPS = 10
 GAP_STEPS = 1.5

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from raycal.errors import InputError
-from raycal.logs.delimited import open_text
+from raycal.logs.formats.delimited import open_text
+from raycal.logs.formats.raw_table import Piece
+from raycal.logs.formats.sources import File
 from raycal.logs.options import LogOptions
-from raycal.logs.sources import File
-from raycal.logs.table import Piece
 
 LINES_AT_ONCE = 100_000
 

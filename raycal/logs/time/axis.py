@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raycal.errors import InputError
-from raycal.logs import cells, dates
-from raycal.logs.dates import DAY, Stamps
-from raycal.logs.names import is_unnamed, plain, with_role
+from raycal.logs.formats import cells
+from raycal.logs.formats.raw_table import Table
+from raycal.logs.names import plain, with_role
 from raycal.logs.options import SECONDS
-from raycal.logs.quality import is_quality_name
-from raycal.logs.table import Table
+from raycal.logs.time import parsing
+from raycal.logs.time.parsing import DAY, Stamps
 
 _EXCEL_1970 = 25569
 _SURELY_TIME = ("time", "timestamp", "date", "datetime")
@@ -43,7 +43,7 @@ class Clock:
                 f"Write 2017-07-01 12:00:00 or seconds, or take the rows in their order with --drop {name!r}."
             )
         table.skip_rows(np.flatnonzero(~wanted), f"no valid time in {name!r}")
-        show = dates.iso if self.stamps.dated else "{:g} s".format
+        show = parsing.iso if self.stamps.dated else "{:g} s".format
         span = f"It runs from {show(np.nanmin(self.stamps.local))} to {show(np.nanmax(self.stamps.local))}."
         for option, text in (("start", table.options.start), ("end", table.options.end)):
             if text is not None:
@@ -56,7 +56,7 @@ class Clock:
             wanted &= seconds > after
             if not wanted.any():
                 raise InputError(
-                    f"The validation log has no rows after the training log ends, at {dates.iso(after)}. "
+                    f"The validation log has no rows after the training log ends, at {parsing.iso(after)}. "
                     f"{span} Give a later log, or end the training log earlier with --end."
                 )
         table.rows = int(wanted.sum())
@@ -70,7 +70,7 @@ class Clock:
                     f"The log's times have no dates, so give --{option} in seconds, not {text!r}."
                 )
             return float(text), False, False
-        bound = dates.from_text(pa.array([text]), option, "ymd")
+        bound = parsing.from_text(pa.array([text]), option, "ymd")
         if not re.match(r"\s*\d{4}", text) or np.isnan(bound.local[0]):
             raise InputError(f"Write --{option} as 2017-07-01 or '2017-07-01 12:00', not {text!r}.")
         if bound.ahead is None or self.stamps.ahead is None:
@@ -80,7 +80,6 @@ class Clock:
 
 def find_clock(table: Table, order: str | None) -> Clock | None:
     """The time from the columns named for it, or else from the first that holds dates."""
-    _stack_pairs(table)
     columns, options = table.columns, table.options
     times, days = (with_role(role, columns, options) for role in ("time", "date"))
     given = "time" in options.role or "date" in options.role
@@ -100,13 +99,14 @@ def find_clock(table: Table, order: str | None) -> Clock | None:
             # A report may write each date only on its first row.
             carried = pc.fill_null_forward(pc.if_else(pc.equal(day, ""), None, day))
             both = pc.binary_join_element_wise(pc.if_else(pc.equal(hours, ""), day, carried), hours, " ")
-            return Clock([dated, clock], dates.from_text(both, dated, order))
+            return Clock([dated, clock], parsing.from_text(both, dated, order))
         # Beside a running timer, a date that hardly changes only says when the log was made.
         if not (coarse and any(_rises(table.numbers(name)[:1000]) for name in times if name != dated)):
             is_text = not pa.types.is_temporal(head.type)
             values = columns[dated].cast(pa.string()) if is_text else columns[dated]
             return Clock(
-                [dated], dates.from_text(values, dated, order) if is_text else dates.from_timestamps(values)
+                [dated],
+                parsing.from_text(values, dated, order) if is_text else parsing.from_timestamps(values),
             )
     if not given and (calendar := _from_calendar(table)):
         return calendar
@@ -122,37 +122,13 @@ def find_clock(table: Table, order: str | None) -> Clock | None:
     return None
 
 
-def _stack_pairs(table: Table) -> None:
-    """Some historians export each sensor beside a time column of its own."""
-    if "time" in table.options.role:
-        return
-    # Empty columns may set the sensors apart.
-    names = [
-        name
-        for name, values in table.columns.items()
-        if not is_unnamed(name) or cells.to_labels(values[:1000])[1]
-    ]
-    for size in (2, 3):
-        if (
-            len(names) < 2 * size
-            or len(names) % size
-            or (size == 3 and not all(map(is_quality_name, names[2::3])))
-        ):
-            continue
-        times = [table.columns[name] for name in names[::size]]
-        differ = not all(map(times[0].equals, times))
-        if all(map(dates.looks_dated, times)) and (differ or all(map(is_unnamed, names[1::size]))):
-            table.stack([names[begin : begin + size] for begin in range(0, len(names), size)])
-            return
-
-
 def _from_calendar(table: Table) -> Clock | None:
     """The time from columns for the year, month, day, and so on."""
     by_plain = {plain(name): name for name in table.columns if name not in table.options.drop}
     if not by_plain.keys() >= {"year", "month", "day"}:
         return None
     used = [by_plain[part] for part in ("year", "month", "day")]
-    seconds = DAY * dates.days_since_1970(*(table.numbers(name).astype(float) for name in used))
+    seconds = DAY * parsing.days_since_1970(*(table.numbers(name).astype(float) for name in used))
     for part in ("hour", "minute", "second"):
         if part in by_plain:
             used.append(by_plain[part])
@@ -183,7 +159,7 @@ def _holds_dates(table: Table, name: str, named: bool) -> bool:
         compact = r"^(19|20)\d\d[01]\d[0-3]\d([T _]?[0-2]\d:?[0-5]\d:?[0-5]\d)?$"
         if 2 * pc.match_substring_regex(_as_text(values[:30]), compact).true_count > len(values[:30]):
             return True
-    return dates.looks_dated(values)
+    return parsing.looks_dated(values)
 
 
 def _holds_clock(table: Table, name: str) -> bool:
@@ -199,7 +175,7 @@ def _read_undated(table: Table, name: str) -> Stamps:
         micros = values.cast(pa.duration("us"), safe=False).cast(pa.int64())
         return Stamps(micros.to_numpy(zero_copy_only=False) / 1e6, False)
     if _holds_clock(table, name):
-        seconds = dates.from_clock(_as_text(values))
+        seconds = parsing.from_clock(_as_text(values))
         known = np.flatnonzero(np.isfinite(seconds))
         steps = np.diff(seconds[known], prepend=seconds[known[:1]])
         seconds[known] += DAY * np.cumsum((steps < -DAY / 2).astype(int) - (steps > DAY * 0.9))

@@ -7,14 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raycal.errors import InputError
-from raycal.logs import cells
 from raycal.logs.actions import FEW_VALUES, read_coded
-from raycal.logs.clock import Clock
-from raycal.logs.long_form import find_long_form
+from raycal.logs.formats import cells
+from raycal.logs.formats.raw_table import Table
 from raycal.logs.names import distinct, with_role
-from raycal.logs.quality import Qualities, quality_names
-from raycal.logs.table import Table
-from raycal.logs.timeline import Series, lay_out
+from raycal.logs.plant.long_form import find_long_form
+from raycal.logs.plant.quality import Qualities, quality_names
+from raycal.logs.time.axis import Clock
+from raycal.logs.time.resampling import Series, lay_out
 
 CLASHING_SHARE = 0.05
 CLASHING_SHARE_OF_LONG = 0.25  # a tag that is stored on change may change twice within a second

@@ -6,12 +6,13 @@ from pathlib import PurePath
 import numpy as np
 
 from raycal.errors import InputError
-from raycal.logs import cells
-from raycal.logs.clock import Clock
-from raycal.logs.names import is_usual, with_role
-from raycal.logs.quality import quality_names
-from raycal.logs.sources import DECOMPRESSORS
-from raycal.logs.table import Table
+from raycal.logs.formats import cells
+from raycal.logs.formats.raw_table import Table
+from raycal.logs.formats.sources import DECOMPRESSORS
+from raycal.logs.names import is_unnamed, is_usual, with_role
+from raycal.logs.plant.quality import is_quality_name, quality_names
+from raycal.logs.time.axis import Clock
+from raycal.logs.time.parsing import looks_dated
 
 
 @dataclass(frozen=True)
@@ -89,3 +90,27 @@ def _side_by_side(table: Table, seconds: np.ndarray) -> bool:
 def _stem(file: str) -> str:
     path = PurePath(file)
     return PurePath(path.stem).stem if path.suffix.lower() in DECOMPRESSORS else path.stem
+
+
+def stack_pairs(table: Table) -> None:
+    """Some historians export each sensor beside a time column of its own."""
+    if "time" in table.options.role:
+        return
+    # Empty columns may set the sensors apart.
+    names = [
+        name
+        for name, values in table.columns.items()
+        if not is_unnamed(name) or cells.to_labels(values[:1000])[1]
+    ]
+    for size in (2, 3):
+        if (
+            len(names) < 2 * size
+            or len(names) % size
+            or (size == 3 and not all(map(is_quality_name, names[2::3])))
+        ):
+            continue
+        times = [table.columns[name] for name in names[::size]]
+        differ = not all(map(times[0].equals, times))
+        if all(map(looks_dated, times)) and (differ or all(map(is_unnamed, names[1::size]))):
+            table.stack([names[begin : begin + size] for begin in range(0, len(names), size)])
+            return

@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from raycal.errors import InputError
-from raycal.logs import cells
-from raycal.logs.layout import Layout, find_layout, is_value, split_lines
+from raycal.logs.formats import cells
+from raycal.logs.formats.raw_table import COMMENT, Piece, check_size, is_many
+from raycal.logs.formats.sniffer import Layout, find_layout, is_value, split_lines
+from raycal.logs.formats.sources import File
 from raycal.logs.names import is_exact, without_unit
 from raycal.logs.options import LogOptions
-from raycal.logs.sources import File
-from raycal.logs.table import COMMENT, Piece, check_size, is_many
 
 BLOCK = 1 << 24  # characters
 HEAD_LINES = 1000

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import islice
 
 from raycal.errors import InputError
-from raycal.logs import cells
+from raycal.logs.formats import cells
 from raycal.logs.names import distinct
 
 SEPARATORS = "\t;|, "  # a space stands for any run of blanks

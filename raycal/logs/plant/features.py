@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from raycal.logs.formats.cells import has_gaps
 from raycal.logs.names import plain, without_unit
 
 COUNTER = "a counter or clock"
@@ -14,11 +15,6 @@ _COUNTER = re.compile(
 _CLOCK = re.compile(
     r"(year|month|week|day|weekday|hour|minute|second)(_?of_?(day|week|year))?|step|row|unnamed_0|index_level_0"
 )
-
-
-def has_gaps(values: np.ndarray) -> bool:
-    """Whether any is NaN, without an array of flags."""
-    return bool(np.isnan(values.min(initial=0)))
 
 
 def why_useless(name: str, values: np.ndarray) -> str | None:

@@ -6,17 +6,25 @@ from typing import Any
 import numpy as np
 
 from raycal.errors import InputError
-from raycal.logs import prepare
 from raycal.logs.actions import FEW_VALUES, levels
 from raycal.logs.build import side_by_side
-from raycal.logs.clock import Clock
 from raycal.logs.expression import columns_in
+from raycal.logs.formats.cells import has_gaps
+from raycal.logs.formats.raw_table import Table
 from raycal.logs.log import Log
 from raycal.logs.names import is_usual
+from raycal.logs.plant.features import (
+    COUNTER,
+    encode_mode,
+    memory_trace,
+    suspect_sentinel,
+    thin_out,
+    why_useless,
+)
+from raycal.logs.plant.sensors import Sensors
 from raycal.logs.roles import Roles
-from raycal.logs.sensors import Sensors
-from raycal.logs.table import Table
-from raycal.logs.timeline import Series, Timeline
+from raycal.logs.time.axis import Clock
+from raycal.logs.time.resampling import Series, Timeline
 
 MOST_MODES = 2 * FEW_VALUES
 
@@ -96,7 +104,7 @@ def _readings(
             raise InputError(f"There is nothing to predict: {name!r} is {why}.")
         if why and name not in roles.needed:
             table.dropped[name] = why
-            counters |= {name: values} if why == prepare.COUNTER else {}
+            counters |= {name: values} if why == COUNTER else {}
         elif name in observed:
             columns[name] = values
             if line.falls_silent(found) and len(table.notes) < 20:
@@ -122,8 +130,8 @@ def _readings(
 def _why_not(name: str, found: Series, values: np.ndarray, line: Timeline, table: Table) -> str | None:
     # Filling must not hide that a sensor is mostly silent, unless the user said how long a reading holds.
     sparse = table.options.hold is None and not line.on_change and values is not found.values
-    why = prepare.why_useless(name, found.values if sparse else values)
-    sentinel = None if why else prepare.suspect_sentinel(values)
+    why = why_useless(name, found.values if sparse else values)
+    sentinel = None if why else suspect_sentinel(values)
     if sentinel is not None and len(table.notes) < 20:
         table.notes.append(
             f"{name!r} sometimes reads {sentinel:g}. If that is no reading: --missing={sentinel:g}."
@@ -155,12 +163,12 @@ def _complete_rows(
     fitted: dict[str, Any],
 ) -> np.ndarray:
     """The rows that have every reading, once the columns that would cost too many rows are dropped."""
-    absent = {name: np.isnan(own) for name, own in (columns | actions).items() if prepare.has_gaps(own)}
+    absent = {name: np.isnan(own) for name, own in (columns | actions).items() if has_gaps(own)}
     for name, lacks in absent.items():
         if lacks.all() and (name in roles.needed or "columns" in fitted):
             raise InputError(f"The column {name!r} has no readings in {table.name}.")
     if absent and "columns" not in fitted:
-        for name, why in prepare.thin_out(absent, roles.needed).items():
+        for name, why in thin_out(absent, roles.needed).items():
             table.dropped[name] = why
             del columns[name], absent[name]
     if not columns:
@@ -196,12 +204,10 @@ def _with_features(
                 raise InputError(f"{name!r} takes {len(codes):,} values, too many for --mode ({MOST_MODES}).")
             words = fitted["labels"].get(name)
             labels = {code: words[int(code)] if words else f"{code:g}" for code in codes}
-            made = prepare.encode_mode(name, values, labels, first)
+            made = encode_mode(name, values, labels, first)
         else:
             sensors[name] = values
-            made = {
-                f"{name} trace {d:g}": prepare.memory_trace(values, d, first) for d in table.options.trace
-            }
+            made = {f"{name} trace {d:g}": memory_trace(values, d, first) for d in table.options.trace}
         features |= made
         if name in roles.disturbances:
             roles.disturbances += made

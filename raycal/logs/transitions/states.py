@@ -3,11 +3,11 @@
 from typing import Any
 
 from raycal.errors import InputError
-from raycal.logs import prepare
 from raycal.logs.expression import columns_in
+from raycal.logs.formats.raw_table import Table
 from raycal.logs.names import find_all, is_usual, natural, plain, predecessor, with_role
+from raycal.logs.plant.features import why_useless
 from raycal.logs.roles import Roles
-from raycal.logs.table import Table
 
 
 def paired_columns(names: list[str]) -> dict[str, str]:
@@ -62,7 +62,7 @@ def state_columns(table: Table, roles: Roles, fitted: dict[str, Any]) -> tuple[l
 
 def _is_reading(table: Table, name: str) -> bool:
     """Whether a column without a telling name can be part of the state."""
-    why = prepare.why_useless(name, table.readings(name))
+    why = why_useless(name, table.readings(name))
     if why and not why.startswith("constant"):
         table.dropped[name] = why
     return name not in table.dropped and not plain(name).startswith(("prev_", "info", "action_", "return"))

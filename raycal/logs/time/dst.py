@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from raycal.logs.dates import DAY
+from raycal.logs.time.parsing import DAY
 
 HOUR = 3600.0
 

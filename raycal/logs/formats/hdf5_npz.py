@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from raycal.errors import InputError
-from raycal.logs.cells import refuse_images
+from raycal.logs.formats.cells import refuse_images
+from raycal.logs.formats.raw_table import Piece, check_size
+from raycal.logs.formats.sources import File
 from raycal.logs.names import is_usual, natural
 from raycal.logs.options import LogOptions
-from raycal.logs.sources import File
-from raycal.logs.table import Piece, check_size
 
 _EXTRAS = re.compile(r"(infos?|metadata)(/|$)")
 

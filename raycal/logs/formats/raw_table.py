@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raycal.errors import InputError
-from raycal.logs import cells
+from raycal.logs.formats import cells
 from raycal.logs.names import distinct, is_exact, is_unnamed
 from raycal.logs.options import LogOptions
 

@@ -170,3 +170,8 @@ def refuse_images(name: str, width: int) -> None:
             f"{name!r} holds {width:,} values a step, and raycal takes up to {WIDEST_VECTOR:,}. "
             "Reduce images to a few features first."
         )
+
+
+def has_gaps(values: np.ndarray) -> bool:
+    """Whether any is NaN, without an array of flags."""
+    return bool(np.isnan(values.min(initial=0)))

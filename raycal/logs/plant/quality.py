@@ -10,9 +10,9 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pyarrow as pa
 
-from raycal.logs import cells
+from raycal.logs.formats import cells
+from raycal.logs.formats.raw_table import Table
 from raycal.logs.names import find_all, plain, without_unit
-from raycal.logs.table import Table
 
 OPC_GOOD = 192  # also the two bits of an OPC code that say good, uncertain or bad
 MOST_CODES = 32

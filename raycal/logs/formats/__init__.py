@@ -1,0 +1,1 @@
+"""Files or a DataFrame in; one RawTable of their columns out."""

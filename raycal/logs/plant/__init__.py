@@ -1,0 +1,1 @@
+"""A RawTable of sensor readings and its timestamps in; a continuing Log out."""
