@@ -73,9 +73,8 @@ def chained(states: np.ndarray, next_states: np.ndarray) -> np.ndarray:
     same = (next_states[:-1] == states[1:]).all(axis=1)
     rest = np.flatnonzero(~same)
     # The two may have been printed with different digits.
-    same[rest] = np.isclose(next_states[rest], states[rest + 1], rtol=1e-6, atol=0, equal_nan=True).all(
-        axis=1
-    )
+    close = np.isclose(next_states[rest], states[rest + 1], rtol=1e-6, atol=0, equal_nan=True)
+    same[rest] = close.all(axis=1)
     return same
 
 

@@ -62,8 +62,8 @@ def spell_out(text: str, columns: Collection[str]) -> str:
     return re.sub("|".join([_QUOTED, *bare, _WORD]), quote, text.strip())
 
 
-def columns_in(expression: str) -> list[str]:
-    return list(dict.fromkeys(expression.split("`")[1::2]))
+def columns_in(expression: str | None) -> list[str]:
+    return list(dict.fromkeys((expression or "").split("`")[1::2]))
 
 
 def compile_reward(expression: str, columns: Sequence[str], action_columns: Sequence[str]) -> Term:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from itertools import chain
 
 from raycal.errors import InputError, unknown
 from raycal.logs.options import SECONDS, LogOptions
@@ -87,25 +88,25 @@ def find_all(names: Iterable[str], columns: Collection[str], whole: bool = False
     """The columns for names, patterns with `*`, and vectors that were spread over columns."""
     found: list[str] = []
     for name in names:
-        pattern = (
-            ".*".join(map(re.escape, re.split(r"\*+", name))) if "*" in name else rf"{re.escape(name)}_\d+"
-        )
+        glob = ".*".join(map(re.escape, re.split(r"\*+", name)))
+        pattern = glob if "*" in name else rf"{glob}_\d+"
         matches = [column for column in columns if re.fullmatch(pattern, column, re.IGNORECASE)]
         found += matches if matches and name not in columns else [find(name, columns, whole)]
     return list(dict.fromkeys(found))
+
+
+def named_in(options: LogOptions) -> list[str]:
+    """The columns and patterns that the user has put to a use, as typed."""
+    named = [*options.keep, *options.drop, *options.action, *options.disturbance, options.predict]
+    return [name for name in chain(named, *options.role.values()) if name]
 
 
 def with_role(role: str, columns: Collection[str], options: LogOptions) -> list[str]:
     """The columns that the user gave this role, or else those with a usual name for it."""
     if role in options.role:
         return find_all(options.role[role], columns, whole=True)
-    usual = [name for name in columns if is_usual(role, name)]
-    if not usual:
-        return []
-    named = [*options.keep, *options.drop, *options.action, *options.disturbance, options.predict]
-    named += [name for names in options.role.values() for name in names]
-    taken = {name.casefold() for name in named if name}
-    return [name for name in usual if role in ("state", "action") or name.casefold() not in taken]
+    taken = [] if role in ("state", "action") else [name.casefold() for name in named_in(options)]
+    return [name for name in columns if is_usual(role, name) and name.casefold() not in taken]
 
 
 def is_exact(name: str, options: LogOptions) -> bool:

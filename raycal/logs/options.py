@@ -9,21 +9,9 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from raycal.errors import unknown
 from raycal.settings import Settings
 
-ROLES = (
-    "time",
-    "date",
-    "tag",
-    "value",
-    "quality",
-    "state",
-    "next_state",
-    "episode",
-    "step",
-    "first",
-    "done",
-    "terminated",
-    "truncated",
-)
+PLANT_ROLES = ("time", "date", "tag", "value", "quality")
+TRANSITION_ROLES = ("state", "next_state", "episode", "step", "first", "done", "terminated", "truncated")
+ROLES = PLANT_ROLES + TRANSITION_ROLES
 SECONDS = {
     spelling: seconds
     for spellings, seconds in {

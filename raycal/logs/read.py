@@ -15,7 +15,7 @@ from raycal.logs.options import LogOptions
 from raycal.logs.plant.long_form import stack_pairs
 from raycal.logs.plant.prepare import read_stream
 from raycal.logs.roles import Roles
-from raycal.logs.time.axis import find_clock
+from raycal.logs.time.detection import find_clock
 from raycal.logs.transitions.assemble import holds_transitions, read_transitions
 
 PREPARATION_FORMAT = 1
@@ -50,20 +50,20 @@ def _read(source: Any, options: LogOptions, fitted: dict[str, Any], after: float
         )
         table.options = options
     stack_pairs(table)
-    clock = find_clock(table, options.date_order or fitted.get("date_order"))
-    episodic = holds_transitions(table, clock)
+    stamps = find_clock(table, options.date_order or fitted.get("date_order"))
+    table.roles |= dict.fromkeys(stamps.columns if stamps else [], "time")
+    episodic = holds_transitions(table, stamps)
     # Absurd readings overflow in sums and differences; what must be finite is checked.
     with np.errstate(all="ignore"):
-        log, roles = (read_transitions if episodic else read_stream)(table, clock, fitted, after)
-        log = with_choices(log, options.bins, fitted, indices=episodic or clock is None)
+        log, roles = (read_transitions if episodic else read_stream)(table, stamps, fitted, after)
+        log = with_choices(log, options.bins, fitted, indices=episodic or stamps is None)
     if log.actions is None and (options.delay or options.bins is not None):
         raise InputError("--delay and --bins need actions. Name their columns with --action.")
     log = with_expression(with_delay(log, options.delay), roles.expression)
 
-    stamps = clock.stamps if clock else None
     if stamps and stamps.order:
         fitted["date_order"] = stamps.order
-        table.notes += filter(None, [stamps.note])
+        table.note(stamps.note)
     kept = options.model_dump(exclude_defaults=True, exclude={"start", "end"})
     return replace(
         log,
@@ -76,7 +76,7 @@ def _read(source: Any, options: LogOptions, fitted: dict[str, Any], after: float
 
 
 def _findings(table: Table, roles: Roles) -> dict[str, Any]:
-    others = roles.others | ({roles.reward: "reward"} if roles.reward else {})
+    others = table.roles | ({roles.reward: "reward"} if roles.reward else {})
     return {
         "files": len(table.files),
         "rows": table.rows,

@@ -1,9 +1,7 @@
 """What the user's options make of a log's columns."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 from raycal.errors import InputError
 from raycal.logs.expression import columns_in, spell_out
@@ -21,21 +19,18 @@ class Roles:
     disturbances: list[str]
     modes: list[str]
     needed: list[str]  # the columns that the user named, which no rule may drop
-    others: dict[str, str] = field(default_factory=dict)  # times, flags and the like, each with its role
 
     @classmethod
-    def find(cls, names: list[str], options: LogOptions, episodic: bool = False) -> Roles:
+    def find(cls, names: list[str], options: LogOptions, episodic: bool = False) -> Self:
         rewards = with_role("reward" if episodic else "plant reward", names, options)
         actions = find_all(options.action, names)
         if not actions and options.predict is None and (episodic or rewards or options.reward is not None):
-            actions = [
-                name for name in usual_actions(names, options) if episodic or name.lower().startswith("act")
-            ]
+            actions = [n for n in usual_actions(names, options) if episodic or n.lower().startswith("act")]
         reward, expression = (rewards[0] if rewards and actions else None), None
         if options.reward is not None:
             if not actions:
                 raise InputError("A reward needs actions. Name their columns with --action.")
-            expression = f"`{options.reward}`" if options.reward in names else _spelled(options.reward, names)
+            expression = _spelled(options.reward, names)
             used = columns_in(expression)
             is_column = len(used) == 1 and expression == f"`{used[0]}`" and used[0] not in actions
             reward, expression = (used[0], None) if is_column else (None, expression)
@@ -45,13 +40,7 @@ class Roles:
             raise InputError(f"{name!r} cannot be an action and also a disturbance or a mode.")
         if target in modes:
             raise InputError(f"{target!r} cannot be both predicted and encoded as a mode.")
-        needed = [
-            *actions,
-            *disturbances,
-            *modes,
-            *columns_in(expression or ""),
-            *filter(None, [target, reward]),
-        ]
+        needed = [*actions, *disturbances, *modes, *columns_in(expression), *filter(None, [target, reward])]
         for name in (name for name in needed if name.casefold() in map(str.casefold, options.drop)):
             raise InputError(f"The column {name!r} is needed for the task, so --drop cannot take it.")
         needed += find_all([name for name in options.keep if "*" not in name], names)
@@ -65,10 +54,8 @@ class Roles:
             except InputError as error:
                 raise InputError(f"{table.name} lacks a column of the training log. {error}") from None
         options, known = table.options, list(dict.fromkeys([*names, *table.columns, *self.needed]))
-        sensed = columns_in(self.expression or "")
-        rewards = [
-            name for name in names if self.actions and is_usual("plant reward", name) and name not in sensed
-        ]
+        sensed = columns_in(self.expression)
+        rewards = [n for n in names if self.actions and is_usual("plant reward", n) and n not in sensed]
         table.dropped |= {name: "another reward is used" for name in rewards if name != self.reward}
         names = [name for name in names if name not in rewards]
         kept, dropped = find_all(options.keep, known) or names, find_all(options.drop, known)
@@ -83,15 +70,13 @@ def usual_actions(names: list[str], options: LogOptions) -> list[str]:
     found = with_role("action", names, options)
     spelled = [name for name in found if name.lower().startswith("act")]
     extras = ("prob", "logp", "logit", "dist", "mask", "name", "value", "mean", "std")
-    named = [
-        n for n in names if n.lower().startswith(("action_", "actions_", "action.")) and n not in options.drop
-    ]
-    named = [name for name in named if not any(extra in name.lower() for extra in extras)]
+    named = [name for name in names if name.lower().startswith(("action_", "actions_", "action."))]
+    named = [n for n in named if n not in options.drop and not any(extra in n.lower() for extra in extras)]
     return sorted(spelled, key=natural) or named or sorted(found, key=natural)
 
 
 def _spelled(reward: str, names: list[str]) -> str:
     try:
-        return f"`{find(reward, names)}`"
+        return f"`{reward if reward in names else find(reward, names)}`"
     except InputError:
         return spell_out(reward, names)

@@ -1,8 +1,7 @@
 """Percentile scaling (Coblin 6.2.1), shared by the models' distances and the agents' inputs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -18,7 +17,7 @@ class Scaling:
     radius: np.ndarray  # float32 [columns], positive
 
     @classmethod
-    def fit(cls, values: np.ndarray) -> Scaling:
+    def fit(cls, values: np.ndarray) -> Self:
         sample = values
         if len(values) > SAMPLE_ROWS:
             sample = values[np.sort(np.random.default_rng(0).choice(len(values), SAMPLE_ROWS, replace=False))]

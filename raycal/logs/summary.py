@@ -17,7 +17,8 @@ def summarise(log: Log) -> dict[str, Any]:
     roles |= dict.fromkeys(log.action_columns, "action") | ({log.target: "target"} if log.target else {})
     roles |= {name: role for name, role in reading.get("roles", {}).items() if name not in roles}
     rewarded = [name for name, role in reading.get("roles", {}).items() if role == "reward"]
-    times = log.times
+    dates = log.times if log.dated else None
+    extremes = np.c_[log.states.min(0), log.states.max(0)]
     return {
         "format": 1,
         "files": reading.get("files"),
@@ -27,8 +28,8 @@ def summarise(log: Log) -> dict[str, Any]:
         "terminated": int(log.terminated.sum()),
         "continuing": log.continuing,
         "time_limit": log.time_limit,
-        "start": _moment(log, times.min()) if times is not None and log.dated else None,
-        "end": _moment(log, times.max()) if times is not None and log.dated else None,
+        "start": None if dates is None else _moment(log, dates.min()),
+        "end": None if dates is None else _moment(log, dates.max()),
         "period_s": log.period,
         "observations": list(log.columns),
         "actions": list(log.action_columns),
@@ -37,9 +38,7 @@ def summarise(log: Log) -> dict[str, Any]:
         "reward": log.reward_expression or next(iter(rewarded), None),
         "reward_range": None if log.rewards is None else _range(log.rewards),
         "roles": roles,
-        "ranges": dict(
-            zip(log.columns, map(_range, np.c_[log.states.min(0), log.states.max(0)]), strict=True)
-        ),
+        "ranges": dict(zip(log.columns, map(_range, extremes), strict=True)),
         "action_coverage": _coverage(log),
         **_gaps(log),
         "dropped_columns": reading.get("dropped_columns", {}),

@@ -13,20 +13,8 @@ from raycal.logs.options import SECONDS
 MARKS = {"point": ".", "comma": ","}
 TRUE = ["true", "yes", "on", "wahr", "vrai", "ja"]
 FALSE = ["false", "no", "off", "falsch", "faux", "nein"]
-NO_READING = [
-    "",
-    "nan",
-    "na",
-    "n/a",
-    "#n/a",
-    "null",
-    "none",
-    "-",
-    "bad",
-    "bad input",
-    "i/o timeout",
-    "no data",
-]
+NO_READING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
+NO_READING |= {"bad", "bad input", "i/o timeout", "no data"}  # as historians write it
 WIDEST_VECTOR = 4096
 _SPACES = "'\u2019 \xa0\u202f"
 _MINUS = "-\u2212"
@@ -37,7 +25,7 @@ _UNSIGNED = {
 }
 # Spreadsheets also write a negative number as (12.5) or 12.5-.
 NUMBER = {mark: rf"^([{_MINUS}+]?{n}( ?%)?|\({n}\)|{n}-)$" for mark, n in _UNSIGNED.items()}
-_NUMBER = {mark: re.compile(pattern, re.ASCII) for mark, pattern in NUMBER.items()}
+_NUMBER_REGEX = {mark: re.compile(pattern, re.ASCII) for mark, pattern in NUMBER.items()}
 _WITH_UNIT = r"^(?P<number>[-+]?[\d.,]*\d)(?P<unit>(?: ?°| \pL)[\pL/²³]{0,7})$"
 _WRAPPER = r"^(np\.)?(array|tensor)\(|np\.[a-z]+\d*\(|,?\s*dtype=[\w.]+|[\[\](){}]"
 
@@ -47,12 +35,12 @@ def is_text(values: pa.Array | pa.ChunkedArray) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    return bool(_NUMBER["."].match(cell) or _NUMBER[","].match(cell))
+    return bool(_NUMBER_REGEX["."].match(cell) or _NUMBER_REGEX[","].match(cell))
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark that more cells can only be read with."""
-    votes = sum(bool(_NUMBER["."].match(cell)) - bool(_NUMBER[","].match(cell)) for cell in cells)
+    votes = sum(bool(_NUMBER_REGEX["."].match(cell)) - bool(_NUMBER_REGEX[","].match(cell)) for cell in cells)
     return None if not votes else "." if votes > 0 else ","
 
 
@@ -121,6 +109,11 @@ def to_labels(values: pa.Array) -> tuple[np.ndarray, list[str]]:
     real = np.array([label.lower() not in ("", "nan", "null") for label in labels], bool)
     index = np.where(real, np.cumsum(real) - 1, -1)
     return index[coded.indices.to_numpy()], [label for label, kept in zip(labels, real, strict=True) if kept]
+
+
+def is_filled(values: pa.Array) -> np.ndarray:
+    """Whether each cell holds anything, be it a number or a word."""
+    return to_labels(values)[0] >= 0
 
 
 def spread(name: str, values: pa.Array) -> dict[str, pa.Array]:

@@ -85,17 +85,13 @@ class _Parser:
         self.headings = [_words(row) for row in layout.headings]
         self.ragged = False  # whether the file leaves out the empty cells at the end of a row
         dropped = {name.casefold() for name in options.drop}
-        self.wanted = [
-            position
-            for position, name in enumerate(layout.names)
-            if dropped.isdisjoint([name.casefold(), without_unit(name).casefold()])
-        ]
+        kept = (dropped.isdisjoint([n.casefold(), without_unit(n).casefold()]) for n in layout.names)
+        self.last_kept = max((position for position, is_kept in enumerate(kept) if is_kept), default=-1)
         self.mark = cells.MARKS.get(options.decimal or "") or layout.mark
         self.width = len(layout.sample[0]) if layout.sample else len(layout.names)
         # Where rows begin with a word anyway, `Total` is one more such word.
-        self.labelled = 2 * sum(row[0][:1].isalpha() and ":" not in row[0] for row in layout.sample) > len(
-            layout.sample
-        )
+        labelled = sum(row[0][:1].isalpha() and ":" not in row[0] for row in layout.sample)
+        self.labelled = 2 * labelled > len(layout.sample)
         self.numeric: set[int] = set()
         self.words = {"", "Bad", "NaN", "NA"}  # that stand for no reading in a numeric column
         for position, (name, column) in enumerate(zip(layout.names, zip(*layout.sample), strict=False)):  # noqa: B905
@@ -119,9 +115,7 @@ class _Parser:
                 pyarrow.csv.ReadOptions(column_names=list(kinds), block_size=1 << 22),
                 pyarrow.csv.ParseOptions(delimiter=layout.separator),
                 pyarrow.csv.ConvertOptions(
-                    column_types=kinds,
-                    null_values=list(self.words),
-                    decimal_point=self.mark or ".",
+                    column_types=kinds, null_values=list(self.words), decimal_point=self.mark or "."
                 ),
             )
         except pa.ArrowInvalid:
@@ -147,33 +141,31 @@ class _Parser:
         rows, lines, skipped = [], [], []
         lone: set[int] = set()
         # Joined files leave byte-order marks, and old ones end in Ctrl-Z.
-        block = block.replace("\ufeff", "").strip("\x1a")
-        found = [
-            (offset, row) for offset, row in split_lines(block.split("\n"), layout.separator) if any(row)
-        ]
+        texts = block.replace("\ufeff", "").strip("\x1a").split("\n")
+        found = [(line + offset, row) for offset, row in split_lines(texts, layout.separator)]
         self.ragged = self.ragged or self._is_ragged([row for _, row in found])
-        unfinished = block.count("\n")  # the line that a logger may still be writing
-        for offset, row in found:
-            if row in layout.headings or (not is_value(row[0]) and self._is_heading(row, line + offset)):
+        unfinished = line + len(texts) - 1  # the line that a logger may still be writing
+        for number, row in found:
+            if row in layout.headings or (not is_value(row[0]) and self._is_heading(row, number)):
                 continue
-            if self.ragged and self._is_short(row) and offset != unfinished:
+            if self.ragged and self._is_short(row) and number != unfinished:
                 row.extend([""] * (max(width, self.width) - len(row)))
             if (
                 next(filter(None, row)).startswith(("# ", "//"))
                 or (row[0][:1] == "#" and len(row) < width)
                 or (re.match(_TOTALS, row[0]) and not self.labelled)
             ):
-                skipped.append((line + offset, COMMENT))
+                skipped.append((number, COMMENT))
             elif len(row) < width or any(row[width:]):
-                lone.update([line + offset] if len(row) == 1 else [])
-                skipped.append((line + offset, f"{len(row)} cells where the header has {width}"))
+                lone.update([number] if len(row) == 1 else [])
+                skipped.append((number, f"{len(row)} cells where the header has {width}"))
             elif len(row) < self.width and not row[-1]:
-                skipped.append((line + offset, "fewer cells than the other lines"))
+                skipped.append((number, "fewer cells than the other lines"))
             elif _GARBAGE.search("".join(cell.rstrip("\0") for cell in row)):
-                skipped.append((line + offset, "bytes that are not text"))
+                skipped.append((number, "bytes that are not text"))
             else:
                 rows.append(row)
-                lines.append(line + offset)
+                lines.append(number)
         footer = {number for number in lone if lines and lines[-1] < number <= lines[-1] + FOOTER_LINES}
         skipped = [(number, COMMENT if number in footer else why) for number, why in skipped]
         columns = {}
@@ -183,7 +175,7 @@ class _Parser:
                 numbers = cells.to_numbers(text, name, self.mark)
                 columns[name] = pa.array(numbers).cast(pa.float32(), safe=False)
                 if len(self.words) < 100:
-                    self.words |= set(
+                    self.words.update(
                         filter(_is_fault, text.filter(np.isnan(numbers)).unique()[:20].to_pylist())
                     )
         note = "Many rows have fewer cells than the header. Their last cells count as empty."
@@ -211,8 +203,8 @@ class _Parser:
         if self.layout.separator == " " or not is_many(sum(map(self._is_short, rows)), len(rows)):
             return False
         reached = max(len(row) for row in rows if any(map(is_value, row)) or row is rows[0])
-        if self.wanted and reached <= self.wanted[-1]:
-            name = self.layout.names[self.wanted[-1]]
+        if reached <= self.last_kept:
+            name = self.layout.names[self.last_kept]
             raise InputError(
                 f"In {self.file}, the header has {len(self.layout.names)} names, and no row has more than "
                 f"{reached} cells. If the column {name!r} is empty, give --drop {name!r}. "

@@ -49,19 +49,21 @@ def read_hdf5(file: File, _options: LogOptions) -> Iterator[Piece]:
         episodes = _episodes(found)
         if not episodes:
             yield Piece(_columns(found))
-        limit = minari_limit(
-            file.path.parent if file.path.name == "main_data.hdf5" else None, store.attrs.get("env_spec")
-        )
+        folder = file.path.parent if file.path.name == "main_data.hdf5" else None
+        limit = minari_limit(folder, store.attrs.get("env_spec"))
         for number, key in enumerate(sorted(episodes, key=natural)):
-            arrays = episodes[key]
-            columns = _columns(arrays)
+            columns = _columns(episodes[key])
             count = len(next(iter(columns.values()), []))
-            if "terminated" in arrays and "terminated" not in columns:
-                columns["terminated"] = pa.array(
-                    (np.arange(count) == count - 1) & bool(store[f"terminated_{key}"][()])
-                )
-            columns["episode"] = pa.array(np.full(count, number))
-            yield Piece(columns | ({"time_limit": pa.array(np.full(count, limit))} if limit else {}))
+            if "terminated" in episodes[key] and "terminated" not in columns:
+                terminated = bool(store[f"terminated_{key}"][()])  # d3rlpy stores one flag for the episode
+                columns["terminated"] = pa.array((np.arange(count) == count - 1) & terminated)
+            yield Piece(columns | episode_columns(count, number, limit))
+
+
+def episode_columns(rows: int, episode: int, time_limit: int | None) -> dict[str, pa.Array]:
+    """An episode's number and time limit as columns, for formats that store them apart from the steps."""
+    constants = {"episode": episode} | ({"time_limit": time_limit} if time_limit else {})
+    return {name: pa.array(np.full(rows, value)) for name, value in constants.items()}
 
 
 def _episodes(found: dict[str, Any]) -> dict[str, dict[str, Any]]:

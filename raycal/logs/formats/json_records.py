@@ -51,10 +51,9 @@ def _piece(records: list[tuple[int, Any]]) -> Piece:
         for name, values in batch.items():
             columns[name] += [None] * (len(lines) - len(columns[name])) + values
         lines += [line] * len(next(iter(batch.values()), []))
-    arrays = {
-        name: to_array(values + [None] * (len(lines) - len(values))) for name, values in columns.items()
-    }
-    return Piece(arrays, np.array(lines), skipped, mark=".")
+    for values in columns.values():
+        values += [None] * (len(lines) - len(values))
+    return Piece({name: to_array(values) for name, values in columns.items()}, np.array(lines), skipped, ".")
 
 
 def _batch(record: dict[str, Any]) -> dict[str, list[Any]]:

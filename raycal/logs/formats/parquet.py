@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from raycal.logs.formats.hdf5_npz import minari_limit
+from raycal.logs.formats.hdf5_npz import episode_columns, minari_limit
 from raycal.logs.formats.raw_table import Piece, check_size, narrow
 from raycal.logs.formats.sources import File
 from raycal.logs.names import distinct
@@ -35,9 +34,8 @@ def read_arrow(file: File, _options: LogOptions) -> Iterator[Piece]:
         states = columns["observations"]
         columns = {name: values[:-1] for name, values in columns.items() if name != "infos"}
         columns["next_observations"] = states[1:]
-        columns["episode"] = pa.array(np.full(len(states) - 1, int(file.path.parent.name)))
-        if limit := minari_limit(file.path.parents[1]):
-            columns["time_limit"] = pa.array(np.full(len(states) - 1, limit))
+        limit = minari_limit(file.path.parents[1])
+        columns |= episode_columns(len(states) - 1, int(file.path.parent.name), limit)
     yield Piece(columns)
 
 

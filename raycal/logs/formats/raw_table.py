@@ -1,7 +1,5 @@
 """The rows of a log's files, as one table that knows where each row came from."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,7 +50,8 @@ class Table:
         self.files: list[str] = []
         self.parts: list[tuple[str, str | None]] = []  # each file with its sheet; `file_of` counts these
         self.notes: list[str] = []
-        self.dropped: dict[str, str] = {}
+        self.roles: dict[str, str] = {}  # the columns of times, flags and the like, each with its role
+        self.dropped: dict[str, str] = {}  # the columns that are left out, each with the reason
         self.skipped: list[dict[str, Any]] = []
         self.skipped_count = self.rows = self._corrupt = 0
         self.mark = cells.MARKS.get(options.decimal or "")
@@ -81,16 +80,19 @@ class Table:
         for name in list(chunks):
             for label, values in self._join(name, chunks.pop(name)).items():
                 if label in self.columns:  # a vector that some files hold in one cell, and others spread out
-                    own = self.numbers(label)
-                    values = pa.array(
-                        np.where(np.isnan(own), cells.to_numbers(values, label, self.mark), own)
-                    )
+                    own, other = self.numbers(label), cells.to_numbers(values, label, self.mark)
+                    values = pa.array(np.where(np.isnan(own), other, own))
                 self.columns[label] = values
         pa.default_memory_pool().release_unused()
 
     @property
     def name(self) -> str:
         return self.files[0] + (f" with {len(self.files) - 1} more files" if len(self.files) > 1 else "")
+
+    def note(self, text: str | None, limit: float = np.inf) -> None:
+        """Tell the user of an assumption, unless there are already `limit` notes."""
+        if text and len(self.notes) < limit:
+            self.notes.append(text)
 
     def place(self, row: int) -> str:
         return f"{self._part(self.file_of[row])}, line {self._lines[row]}"
@@ -111,35 +113,29 @@ class Table:
         largest = max(np.fmax.reduce(readings, initial=0), -np.fmin.reduce(readings, initial=0))
         if largest < OVERRANGE and not len(self._sentinels):
             return readings
-        absent = np.abs(readings) >= OVERRANGE
-        for sentinel in self._sentinels:
-            absent |= readings == sentinel
+        absent = (np.abs(readings) >= OVERRANGE) | np.isin(readings, self._sentinels)
         return np.where(absent, np.float32("nan"), readings) if absent.any() else readings
 
     def stack(self, groups: list[list[str]]) -> None:
         """Turn sensors that each have their own time, value and perhaps quality into the long form."""
-        parts, lines, files = [], [], []
+        parts, origins = [], []
         for time, name, *quality in groups:
-            rows = np.flatnonzero(cells.to_labels(self.columns[time])[0] >= 0)
+            rows = np.flatnonzero(cells.is_filled(self.columns[time]))
             tags = pa.repeat(time if is_unnamed(name) else name, len(rows))
-            parts.append([tags, *(self.columns[column].take(rows) for column in (time, name, *quality))])
-            lines.append(self._lines[rows])
-            files.append(self.file_of[rows])
-        stacked = [
-            pa.concat_arrays([part.cast(pa.string()) for part in column])
-            for column in zip(*parts, strict=True)
-        ]
+            parts.append(
+                [tags, *(self.columns[n].take(rows).cast(pa.string()) for n in (time, name, *quality))]
+            )
+            origins.append(rows)
+        stacked = map(pa.concat_arrays, zip(*parts, strict=True))
         self.columns = dict(zip(("tag", "time", "value", "quality"), stacked, strict=False))
-        self._lines, self.file_of = np.concatenate(lines), np.concatenate(files)
-        self.rows = len(self._lines)
+        rows = np.concatenate(origins)
+        self._lines, self.file_of, self.rows = self._lines[rows], self.file_of[rows], len(rows)
 
     def is_sparse(self) -> bool:
         """Whether most readings are absent, as where each column is stored only when it changes."""
         rows = np.linspace(0, len(self._lines) - 1, 1000).astype(int)
-        shares = [
-            np.isnan(self.readings(name, values.take(rows))).mean() for name, values in self.columns.items()
-        ]
-        shares = [share for share in shares if share < 1]
+        samples = (self.readings(name, values.take(rows)) for name, values in self.columns.items())
+        shares = [share for sample in samples if (share := np.isnan(sample).mean()) < 1]
         return bool(shares) and float(np.mean(shares)) > 1 / 3
 
     def skip_rows(self, rows: np.ndarray, reason: str) -> None:
@@ -168,11 +164,11 @@ class Table:
     def _add(self, piece: Piece, chunks: dict[str, list[tuple[int, pa.Array]]]) -> np.ndarray:
         for line, reason in piece.skipped:
             self._skip(self._part(-1), line, reason)
-        if piece.note and piece.note not in self.notes and len(self.notes) < 10:
-            self.notes.append(piece.note)
+        if piece.note not in self.notes:
+            self.note(piece.note, limit=10)
         self.mark = self.mark or piece.mark
-        count = len(next(iter(piece.columns.values()), []))
-        begin, self.rows = self.rows, self.rows + count
+        begin, count = self.rows, len(next(iter(piece.columns.values()), []))
+        self.rows += count
         earlier, names = set(chunks), []
         for name, values in zip(distinct(piece.columns), piece.columns.values(), strict=True):
             # Files of one log may differ in the case of their names.

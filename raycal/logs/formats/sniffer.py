@@ -58,24 +58,25 @@ def split_lines(lines: list[str], separator: str) -> Iterator[tuple[int, list[st
                 row = row if used == reader.line_num else text.split(separator)
             except csv.Error:
                 row = text.split(separator)
-        yield line, [cell.strip() for cell in row]
+        if any(row := [cell.strip() for cell in row]):
+            yield line, row
         line += used
 
 
 def find_layout(lines: list[str], file: str) -> Layout:
     """The layout from a file's first lines. A separator that also splits a header beats one that does not."""
     tried = [separator for separator in SEPARATORS if any(separator in line for line in lines)]
-    layouts = []
-    for separator in [*tried, "\x1f"]:
+    headerless = None
+    for separator in [*tried, "\x1f"]:  # the last splits nothing, for a file of one column
         layout = _try(lines, separator)
         if layout and layout.headings:
             return layout
-        layouts += [layout] if layout else []
-    if not layouts:
+        headerless = headerless or layout
+    if not headerless:
         raise NoTableError(
             f"Found no table of numbers in {file}. It needs a header row, then rows of values."
         )
-    return layouts[0]
+    return headerless
 
 
 @lru_cache(maxsize=4096)
@@ -89,7 +90,7 @@ def _filled(row: list[str]) -> int:
 
 
 def _try(lines: list[str], separator: str) -> Layout | None:
-    rows = list(islice(((line, row) for line, row in split_lines(lines, separator) if any(row)), 300))
+    rows = list(islice(split_lines(lines, separator), 300))
     tail = [row for _, row in rows[-SAMPLE_ROWS:] if any(map(is_value, row))]
     if not tail:
         return None
@@ -112,9 +113,8 @@ def _try(lines: list[str], separator: str) -> Layout | None:
     if not data:
         return None
     wide = [p for p, (_, row) in enumerate(rows) if len(row) >= needed - joined and not is_data(row)]
-    wide = [p for p in wide if p < data[-1] and not is_value(rows[p][1][0]) and _names_in(rows[p][1])] or [
-        p for p in wide if p == 0
-    ]
+    named = [p for p in wide if p < data[-1] and not is_value(rows[p][1][0]) and _names_in(rows[p][1])]
+    wide = named or [p for p in wide if p == 0]
     # Text within the data is no header, but a title may look like data.
     first = next(p for p in data if not wide or p > wide[0])
     titled = all(len(rows[p][1]) != width or p + 1 not in data for p in data if p < first)
@@ -124,7 +124,7 @@ def _try(lines: list[str], separator: str) -> Layout | None:
         names, headings, begin = [""] * needed, [], rows[data[0]][0]
     else:
         header = _header(rows, [p for p in wide if p < first], first, width)
-        first = next(p for p in range(header + 1, first + 1) if p == first or _has_values(rows[p][1], valued))
+        first = next((p for p in range(header + 1, first) if _has_values(rows[p][1], valued)), first)
         headings, begin = [row for _, row in rows[header:first]], rows[first][0]
         names = [re.sub(r"^#\s*", "", rows[header][1][0]), *rows[header][1][1:]]
         if separator == " " and len(names) != width:

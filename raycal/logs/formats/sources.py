@@ -29,6 +29,12 @@ _NOT_DATA = re.compile(
 )
 
 
+def uncompressed(file: str) -> PurePath:
+    """The file's name without a suffix such as `.gz`."""
+    path = PurePath(file)
+    return PurePath(path.stem if path.suffix.lower() in DECOMPRESSORS else path.name)
+
+
 @dataclass(frozen=True)
 class File:
     path: Path
@@ -40,8 +46,7 @@ class File:
     @property
     def suffix(self) -> str:
         """The suffix that names the format, under any compression."""
-        name = PurePath(str(self).lower())
-        return PurePath(name.stem).suffix if name.suffix in DECOMPRESSORS else name.suffix
+        return uncompressed(str(self).lower()).suffix
 
     @property
     def packed(self) -> bool:
@@ -99,8 +104,7 @@ def _within(path: Path, suffixes: Collection[str]) -> list[File]:
         return [File(path)]
     try:
         with zipfile.ZipFile(path) as archive:
-            return [
-                File(path, name) for name in archive.namelist() if is_data(File(path, name), PurePath(name))
-            ]
+            members = archive.namelist()
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {path}: {error}.") from None
+    return [File(path, name) for name in members if is_data(File(path, name), PurePath(name))]

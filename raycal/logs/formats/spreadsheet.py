@@ -34,20 +34,18 @@ def read_workbook(file: File, options: LogOptions) -> Iterator[Piece]:
             csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(_cells, rows))
             text.seek(0)
             try:
-                sheets[name] = list(read_text(text, f"{file}, sheet {name!r}", options))
+                if pieces := list(read_text(text, f"{file}, sheet {name!r}", options)):
+                    sheets[name] = pieces
             except InputError as error:
                 refusal = refusal or error
-    sheets = {name: pieces for name, pieces in sheets.items() if pieces}
     if refusal and not sheets:
         raise refusal
     largest = max(sheets.values(), key=lambda pieces: sum(sum(map(len, p.columns.values())) for p in pieces))
     for name, pieces in sheets.items():
         shared = pieces[0].columns.keys() & largest[0].columns.keys()
         timed = any(is_usual("time", column) or is_usual("date", column) for column in shared)
-        # A much shorter sheet is a summary.
-        if pieces[0].columns.keys() == largest[0].columns.keys() or (
-            timed and 2 * _rows(pieces) >= _rows(largest)
-        ):
+        is_summary = 2 * _rows(pieces) < _rows(largest)
+        if pieces[0].columns.keys() == largest[0].columns.keys() or (timed and not is_summary):
             yield from (replace(piece, sheet=name if len(sheets) > 1 else None) for piece in pieces)
         else:
             yield Piece({}, note=f"The sheet {name!r} has other columns than the largest, and was not read.")

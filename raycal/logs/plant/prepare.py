@@ -1,6 +1,5 @@
 """A plant log as a continuing Log: sensors, and where they are named, actions and a reward."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,34 +22,34 @@ from raycal.logs.plant.features import (
 )
 from raycal.logs.plant.sensors import Sensors
 from raycal.logs.roles import Roles
-from raycal.logs.time.axis import Clock
+from raycal.logs.time.parsing import Stamps
 from raycal.logs.time.resampling import Series, Timeline
 
 MOST_MODES = 2 * FEW_VALUES
+Columns = dict[str, np.ndarray]
 
 
 def read_stream(
-    table: Table, clock: Clock | None, fitted: dict[str, Any], after: float | None
+    table: Table, stamps: Stamps | None, fitted: dict[str, Any], after: float | None
 ) -> tuple[Log, Roles]:
     """The log with continuous actions. What `fitted` lacks is decided from the table, and entered in it."""
     options = table.options
     if options.time_limit is not None:
         raise InputError("--time-limit is for logs of episodes, and this is a plant log, which has no end.")
-    sensors = Sensors(table, clock, fitted.get("period") or options.period, after)
+    sensors = Sensors(table, stamps, fitted.get("period") or options.period, after)
     line, labels = sensors.timeline, fitted.setdefault("labels", {})
     roles = Roles.find(sensors.names, options)
-    roles.others |= sensors.roles
-    rewarding = columns_in(roles.expression or "") or list(filter(None, [roles.reward]))
+    rewarding = [roles.reward] if roles.reward else columns_in(roles.expression)
     if rewarding and set(rewarding) <= set(roles.disturbances):
-        table.notes.append("The reward depends only on disturbances, so no action can change it.")
+        table.note("The reward depends only on disturbances, so no action can change it.")
     observed = roles.observed([name for name in sensors.names if name not in roles.actions], table, fitted)
 
-    actions = [_action(line, sensors.take(name, labels), options.bins) for name in roles.actions]
+    actions = {name: _action(line, sensors.take(name, labels), options.bins) for name in roles.actions}
     columns, rewards = _readings(sensors, observed, roles, fitted)
     sensors.check_repeats()
     table.notes += sensors.qualities.notes()
 
-    usable = _complete_rows(columns, dict(zip(roles.actions, actions, strict=True)), roles, table, fitted)
+    usable = _complete_rows(table, columns, actions, roles.needed, settled="columns" in fitted)
     fitted |= {"columns": list(columns), "period": line.period}
     leads = usable[:-1] & usable[1:] & line.follows[1:]
     if rewards is not None:
@@ -73,21 +72,22 @@ def read_stream(
         terminated=np.zeros(len(bounds) - 1, bool),
         resets=np.arange(len(bounds) - 1) == 0,
         continuing=True,
-        actions=side_by_side(actions, np.flatnonzero(leads)) if actions else None,
+        actions=side_by_side(list(actions.values()), np.flatnonzero(leads)) if actions else None,
         action_columns=tuple(roles.actions),
         rewards=None if rewards is None else rewards[leaves],
+        times=None if line.shown is None else line.shown[rows],
         period=line.period,
     )
-    return replace(log, times=None if line.shown is None else line.shown[rows]), roles
+    return log, roles
 
 
 def _readings(
     sensors: Sensors, observed: list[str], roles: Roles, fitted: dict[str, Any]
-) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+) -> tuple[Columns, np.ndarray | None]:
     """The observations that are worth keeping, and the reward column if there is one, at each step."""
     table, line, zero = sensors.table, sensors.timeline, sensors.table.options.fill == "zero"
-    columns: dict[str, np.ndarray] = {}
-    counters: dict[str, np.ndarray] = {}
+    columns: Columns = {}
+    counters: Columns = {}
     rewards, filled = None, 0
     for name in dict.fromkeys([*observed, *filter(None, [roles.reward])]):
         found = sensors.take(name, fitted["labels"] if name in roles.modes else None, is_mode=True)
@@ -107,20 +107,20 @@ def _readings(
             counters |= {name: values} if why == COUNTER else {}
         elif name in observed:
             columns[name] = values
-            if line.falls_silent(found) and len(table.notes) < 20:
-                table.notes.append(
-                    f"{name!r} stops reporting before the log ends, and its last reading holds from there. "
-                    "If the sensor failed, give --hold or --drop."
+            if line.falls_silent(found):
+                silent = (
+                    f"{name!r} stops reporting before the log ends, and its last reading holds from there."
                 )
+                table.note(f"{silent} If the sensor failed, give --hold or --drop.", limit=20)
             filled += 0 if values is found.values else int(np.isnan(found.values).sum())
     if any(why.startswith("mostly missing") for why in table.dropped.values()) and not line.on_change:
-        table.notes.append("If a mostly missing column is stored on change, give --hold, such as --hold 1d.")
+        table.note("If a mostly missing column is stored on change, give --hold, such as --hold 1d.")
     if filled:
         age = f"{line.hold:g} {'rows' if line.period is None else 's'}"
         how = "zero" if zero else f"the last good one, if that is at most {age} old"
-        table.notes.append(f"{filled:,} readings are missing or no number. Each is filled with {how}.")
+        table.note(f"{filled:,} readings are missing or no number. Each is filled with {how}.")
     if counters and not columns:
-        table.notes.append(
+        table.note(
             "Each column that changes looks like a counter or clock. They are kept for want of others."
         )
         table.dropped = {name: why for name, why in table.dropped.items() if name not in counters}
@@ -131,10 +131,9 @@ def _why_not(name: str, found: Series, values: np.ndarray, line: Timeline, table
     # Filling must not hide that a sensor is mostly silent, unless the user said how long a reading holds.
     sparse = table.options.hold is None and not line.on_change and values is not found.values
     why = why_useless(name, found.values if sparse else values)
-    sentinel = None if why else suspect_sentinel(values)
-    if sentinel is not None and len(table.notes) < 20:
-        table.notes.append(
-            f"{name!r} sometimes reads {sentinel:g}. If that is no reading: --missing={sentinel:g}."
+    if not why and (value := suspect_sentinel(values)) is not None:
+        table.note(
+            f"{name!r} sometimes reads {value:g}. If that is no reading: --missing={value:g}.", limit=20
         )
     return why
 
@@ -148,27 +147,21 @@ def _action(line: Timeline, series: Series | None, bins: int | None) -> np.ndarr
     few = levels(series.values[~np.isnan(series.values), None]) if bins is None else None
     if few is None or not len(few):
         return line.mean(series)
-    absent = np.isnan(series.values)
-    shares = [
-        line.mean(Series(series.times, np.where(absent, np.nan, series.values == level))) for level in few
-    ]
+    times, values = series.times, series.values
+    shares = [line.mean(Series(times, np.where(np.isnan(values), np.nan, values == level))) for level in few]
     return np.where(np.isnan(held), held, few[np.argmax(shares, axis=0), 0])
 
 
 def _complete_rows(
-    columns: dict[str, np.ndarray],
-    actions: dict[str, np.ndarray],
-    roles: Roles,
-    table: Table,
-    fitted: dict[str, Any],
+    table: Table, columns: Columns, actions: Columns, needed: list[str], settled: bool
 ) -> np.ndarray:
     """The rows that have every reading, once the columns that would cost too many rows are dropped."""
     absent = {name: np.isnan(own) for name, own in (columns | actions).items() if has_gaps(own)}
     for name, lacks in absent.items():
-        if lacks.all() and (name in roles.needed or "columns" in fitted):
+        if lacks.all() and (name in needed or settled):
             raise InputError(f"The column {name!r} has no readings in {table.name}.")
-    if absent and "columns" not in fitted:
-        for name, why in thin_out(absent, roles.needed).items():
+    if absent and not settled:
+        for name, why in thin_out(absent, needed).items():
             table.dropped[name] = why
             del columns[name], absent[name]
     if not columns:
@@ -182,7 +175,7 @@ def _complete_rows(
         usable &= ~lacks
     if absent:
         worst = max(absent, key=lambda name: absent[name].sum())
-        table.notes.append(
+        table.note(
             f"{np.sum(~usable):,} steps are left out for missing readings, most often of {worst!r}. "
             "To keep them, use --drop or a longer --hold."
         )
@@ -190,16 +183,15 @@ def _complete_rows(
 
 
 def _with_features(
-    columns: dict[str, np.ndarray], first: np.ndarray, roles: Roles, table: Table, fitted: dict[str, Any]
-) -> dict[str, np.ndarray]:
+    columns: Columns, first: np.ndarray, roles: Roles, table: Table, fitted: dict[str, Any]
+) -> Columns:
     """The sensors, then traces and encoded modes. A disturbance's features are disturbances."""
     sensors = {}
-    features: dict[str, np.ndarray] = {}
+    features: Columns = {}
     for name, values in columns.items():
         if name in roles.modes:
-            codes = fitted.setdefault("modes", {}).setdefault(
-                name, np.unique(values[~np.isnan(values)]).tolist()
-            )
+            seen = np.unique(values[~np.isnan(values)]).tolist()
+            codes = fitted.setdefault("modes", {}).setdefault(name, seen)
             if len(codes) > MOST_MODES:
                 raise InputError(f"{name!r} takes {len(codes):,} values, too many for --mode ({MOST_MODES}).")
             words = fitted["labels"].get(name)

@@ -1,18 +1,17 @@
 """A historian's quality columns, and the readings that they call bad."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection
 from fnmatch import fnmatchcase
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from raycal.logs.formats import cells
 from raycal.logs.formats.raw_table import Table
-from raycal.logs.names import find_all, plain, without_unit
+from raycal.logs.names import find_all, named_in, plain, without_unit
 
 OPC_GOOD = 192  # also the two bits of an OPC code that say good, uncertain or bad
 MOST_CODES = 32
@@ -27,8 +26,8 @@ _GOOD, _BAD = (
 )
 
 
-def is_quality_name(name: str) -> bool:
-    return _NAME.fullmatch(plain(name[:200])) is not None
+def match_quality_name(name: str) -> re.Match[str] | None:
+    return _NAME.fullmatch(plain(name[:200]))
 
 
 def quality_names(table: Table, names: Collection[str]) -> list[str]:
@@ -36,11 +35,10 @@ def quality_names(table: Table, names: Collection[str]) -> list[str]:
     options = table.options
     if "quality" in options.role:
         return find_all(options.role["quality"], names, whole=True)
-    used = [*options.keep, *options.action, *options.disturbance, *options.mode, options.predict or ""]
-    used += [*options.drop, *(name for given in options.role.values() for name in given)]
+    used = named_in(options) + options.mode
     return [
         name
-        for name in filter(is_quality_name, names)
+        for name in filter(match_quality_name, names)
         if not any(fnmatchcase(name.casefold(), own.casefold()) or plain(name) == plain(own) for own in used)
         and not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", options.reward or "", re.IGNORECASE)
     ]
@@ -51,13 +49,13 @@ class Qualities:
         """`judged` gives each quality column the columns that it speaks of."""
         self.judged = judged
         if table.options.bad_quality and not judged:
-            table.notes.append("--bad-quality found no quality column. Name it with --role quality=COLUMN.")
+            table.note("--bad-quality found no quality column. Name it with --role quality=COLUMN.")
         self._codes = {name: _Codes(table, name) for name in judged}
         self._unclear: Counter[tuple[str, str]] = Counter()
         self._removed: Counter[str] = Counter()
 
     @classmethod
-    def of_wide_form(cls, table: Table, names: list[str]) -> Qualities:
+    def of_wide_form(cls, table: Table, names: list[str]) -> Self:
         """Here `Pump status` may be a sensor, so a quality must also hold what a quality holds."""
         given = "quality" in table.options.role
         found = [name for name in quality_names(table, names) if given or _holds_qualities(table, name)]
@@ -65,8 +63,7 @@ class Qualities:
         stems = {name: re.sub(r"_?(valuey?|wert|pv)$", "", plain(without_unit(name))) for name in sensors}
         judged: dict[str, list[str]] = {}
         for name in found:
-            match = _NAME.fullmatch(plain(name[:200]))
-            stem = match["sensor"] if match else ""
+            stem = match["sensor"] if (match := match_quality_name(name)) else ""
             owners = [s for s in sensors if stem and stem in (stems[s], plain(s), plain(without_unit(s)))]
             if not owners and (given or not stem):
                 before = [s for s in names[: names.index(name)] if s in stems][-1:]
@@ -113,7 +110,7 @@ class _Codes:
         if OPC_GOOD in numbers:
             bits = np.floor(numbers % 256 / 64)
             good, bad = good | (bits == 3), bad | (bits == 0)
-        elif (match := _NAME.fullmatch(plain(name[:200]))) and match["truth"]:
+        elif (match := match_quality_name(name)) and match["truth"]:
             good, bad = good | (numbers == 1), bad | (numbers == 0)
         named = [code.casefold() for code in table.options.bad_quality]
         self.bad = bad | [any(fnmatchcase(word, code) for code in named) for word in words]

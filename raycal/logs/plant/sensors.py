@@ -1,7 +1,5 @@
 """The columns of a plant log, wide or long, as series of readings."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +11,8 @@ from raycal.logs.formats.raw_table import Table
 from raycal.logs.names import distinct, with_role
 from raycal.logs.plant.long_form import find_long_form
 from raycal.logs.plant.quality import Qualities, quality_names
-from raycal.logs.time.axis import Clock
+from raycal.logs.time.detection import rows_in_range
+from raycal.logs.time.parsing import Stamps
 from raycal.logs.time.resampling import Series, lay_out
 
 CLASHING_SHARE = 0.05
@@ -21,37 +20,35 @@ CLASHING_SHARE_OF_LONG = 0.25  # a tag that is stored on change may change twice
 
 
 class Sensors:
-    def __init__(self, table: Table, clock: Clock | None, period: float | None, after: float | None) -> None:
+    def __init__(
+        self, table: Table, stamps: Stamps | None, period: float | None, after: float | None
+    ) -> None:
         self.table = table
-        self.roles = dict.fromkeys(clock.columns if clock else [], "time")
-        rows = clock.rows_in_range(table, after) if clock else np.arange(table.rows)
+        rows = rows_in_range(table, stamps, after)
         runs = None
         for name in with_role("episode", table.columns, table.options)[:1]:
-            runs, self.roles[name] = cells.to_labels(table.columns[name])[0][rows], "episode"
-        self._long = long = find_long_form(table, clock, list(self.roles)) if clock else None
-        tags = long.tags if long else None
-        self.timeline = line = lay_out(table, clock, rows, runs, None if tags is None else tags[rows], period)
+            runs, table.roles[name] = cells.to_labels(table.columns[name])[0][rows], "episode"
+        self._long = long = find_long_form(table, stamps) if stamps else None
+        self.timeline = line = lay_out(table, stamps, rows, runs, long.tags[rows] if long else None, period)
         self._in_place = np.array_equal(line.rows, np.arange(len(next(iter(table.columns.values())))))
-        self._repeats = np.flatnonzero(np.diff(line.times) == 0) if tags is None else np.empty(0, int)
+        self._repeats = np.empty(0, int) if long else np.flatnonzero(np.diff(line.times) == 0)
         # The rows that give a column another reading for the same time, and those where it differs.
         self._doubles, self._clashes = np.zeros((2, len(line.rows)), bool)
-        others = [name for name in table.columns if name not in self.roles]
+        table.roles |= dict.fromkeys(long.values if long else [], "value")
+        others = [name for name in table.columns if name not in table.roles]
         if long:
-            self.roles |= {long.tag_column: "tag"} if long.tag_column else {}
-            self.roles |= dict.fromkeys(long.values, "value")
-            judges = quality_names(table, [name for name in others if name not in self.roles])
-            self.qualities = Qualities(table, dict.fromkeys(judges, long.values))
+            self.qualities = Qualities(table, dict.fromkeys(quality_names(table, others), long.values))
         else:
             self.qualities = Qualities.of_wide_form(table, others)
-        self.roles |= dict.fromkeys(self.qualities.judged, "quality")
-        self.names = [name for name in others if name not in self.roles]
-        if long and tags is not None:
+        table.roles |= dict.fromkeys(self.qualities.judged, "quality")
+        self.names = [name for name in others if name not in table.roles]
+        if long:
             table.dropped |= dict.fromkeys(self.names, "neither time, tag nor value")
-            self.names = distinct(long.labels)
-            order = np.argsort(tags[line.rows], kind="stable")
-            edges = np.searchsorted(tags[line.rows][order], np.arange(len(long.labels) + 1))
-            self._positions = {name: order[edges[i] : edges[i + 1]] for i, name in enumerate(self.names)}
-            self.names = [name for name in self.names if len(self._positions[name])]
+            tags = long.tags[line.rows]
+            order = np.argsort(tags, kind="stable")
+            edges = np.searchsorted(tags[order], np.arange(len(long.labels) + 1))
+            self._positions = dict(zip(distinct(long.labels), np.split(order, edges)[1:-1], strict=True))
+            self.names = [name for name, positions in self._positions.items() if len(positions)]
 
     def take(
         self, name: str, labels: dict[str, list[str]] | None = None, is_mode: bool = False
@@ -61,7 +58,7 @@ class Sensors:
         if self._long:
             rows, times = line.rows[self._positions[name]], line.times[self._positions[name]]
             typed = [self.table.columns[column].take(rows) for column in self._long.values]
-            values = max(typed, key=lambda values: _reported(values).sum()) if typed[1:] else typed[0]
+            values = max(typed, key=lambda values: cells.is_filled(values).sum()) if typed[1:] else typed[0]
         else:
             values, times = self.table.columns.pop(name), line.times
             values = values if self._in_place else values.take(line.rows)
@@ -81,30 +78,24 @@ class Sensors:
         self._compare(self._repeats + 1, readings[self._repeats], readings[self._repeats + 1])
         if line.on_change and not np.isnan(readings).all():
             # An empty cell is a column that did not report, while a word is a bad reading.
-            reported = _reported(values) if cells.is_text(values) else ~np.isnan(logged)
+            reported = cells.is_filled(values) if cells.is_text(values) else ~np.isnan(logged)
             return Series(times[reported], readings[reported])
         if len(self._repeats):
             # Of the rows at one time, the last that has a reading counts.
-            spare = np.append(np.diff(times) == 0, False), np.append(False, np.diff(times) == 0)
-            known = np.isin(times, times[~np.isnan(readings) & (spare[0] | spare[1])])
+            shared = np.union1d(self._repeats, self._repeats + 1)
+            known = np.isin(times, times[shared][~np.isnan(readings[shared])])
             kept = np.flatnonzero(~(known & np.isnan(readings)))
             kept = kept[np.append(np.diff(times[kept]) > 0, True)]
             return Series(times[kept], readings[kept])
         return Series(times, readings)
 
     def _suggest_mode(self, name: str, values: pa.Array) -> None:
-        if (
-            not cells.is_text(values)
-            or len(self.table.notes) >= 10
-            or pc.count_distinct(values).as_py() > FEW_VALUES
-        ):
+        if not cells.is_text(values) or pc.count_distinct(values).as_py() > FEW_VALUES:
             return
         index, words = cells.to_labels(values)
         if len(words) > 1 and np.mean(index >= 0) > 0.5:
-            self.table.notes.append(
-                f"{name!r} holds words such as {words[0]!r} and {words[1]!r}. "
-                f"To observe them, give --mode {name!r}."
-            )
+            advice = f"To observe them, give --mode {name!r}."
+            self.table.note(f"{name!r} holds words such as {words[0]!r} and {words[1]!r}. {advice}", limit=10)
 
     def _compare(self, positions: np.ndarray, earlier: np.ndarray, later: np.ndarray) -> None:
         self._doubles[positions] |= ~np.isnan(later - earlier)
@@ -122,13 +113,7 @@ class Sensors:
                 "If the times were rounded, export them in full."
             )
         if self._doubles.any():
-            self.table.notes.append(
-                f"{self._doubles.sum():,} rows repeat a time; the last reading of each counts."
-            )
-
-
-def _reported(values: pa.Array) -> np.ndarray:
-    return np.asarray(cells.to_labels(values)[0] >= 0)
+            self.table.note(f"{self._doubles.sum():,} rows repeat a time; the last reading of each counts.")
 
 
 def _is_mostly_words(values: pa.Array, readings: np.ndarray) -> bool:

@@ -14,26 +14,25 @@ def clock_changes(local: np.ndarray, series: np.ndarray) -> tuple[np.ndarray, li
     Only neighbouring rows of the same `series` are compared.
     """
     steps = np.diff(local)
-    if not len(steps):
+    step = float(np.median(steps)) if len(steps) else 0
+    if not 0 < step <= HOUR:
         return local, []
-    step = float(np.median(steps))
     odd = np.flatnonzero(((steps <= 0) | (steps > HOUR)) & (series[1:] == series[:-1]))
     before = local[odd]
     month = before.astype("datetime64[s]").astype("datetime64[M]").astype(int) % 12 + 1
     odd = odd[(before // DAY % 7 == 3) & (before % DAY < 4 * HOUR) & np.isin(month, (3, 4, 9, 10, 11))]
     undone, changes = local.copy(), {}
-    for hour in np.unique(local[odd] // HOUR * HOUR) if 0 < step <= HOUR else []:
+    for hour in np.unique(local[odd] // HOUR * HOUR):
         rows = odd[local[odd] // HOUR * HOUR == hour]
         back = rows[(steps[rows] <= min(0, step - HOUR / 2)) & (local[rows + 1] >= hour)]
+        jumps_ahead = np.any(np.abs(steps[rows] - step - HOUR) < step / 2)
         if len(back) and len(back) == len(set(series[back])):
             later = local >= hour + HOUR
             for row in back:
                 later[row + 1 :] |= (series[row + 1 :] == series[row]) & (local[row + 1 :] >= hour)
             undone += HOUR * later
             changes[hour + HOUR] = HOUR
-        elif np.any(np.abs(steps[rows] - step - HOUR) < step / 2) and not np.any(
-            local // HOUR == hour / HOUR + 1
-        ):
+        elif jumps_ahead and not np.any(local // HOUR == hour / HOUR + 1):
             undone -= HOUR * (local >= hour + 2 * HOUR)
             changes[hour + HOUR] = -HOUR
     added = np.cumsum([0.0, *changes.values()])

@@ -1,7 +1,5 @@
 """Dates and times of day as seconds. Day and month are told apart once for the whole log."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,6 +22,7 @@ _CLOCK = (
 _ZONE = r" ?(?P<zone>z|[a-z]{3,4})? ?(?:(?P<sign>[-+])(?P<ahead>\d\d?):?(?P<ahead_minutes>\d\d)?)?"
 _STAMP = rf"^{_DATE}(?:(?:t|_|,? +){_CLOCK}{_ZONE})?$"
 _COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)"
+_CTIME = r"^(\pL{3} \pL{3} +\d+) ([\d:.]+(?: \pL+)?) (\d{4})$"  # Thu Mar 14 08:00:00 2024
 _ZONES = {"z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "mez": 1, "cest": 2, "mesz": 2, "eet": 2, "eest": 3}
 _ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _LOOKS_DATED = re.compile(
@@ -39,6 +38,12 @@ class Stamps:
     ahead: np.ndarray | None = None  # seconds ahead of UTC, where the log says
     order: str | None = None  # of day, month and year, where it had to be worked out
     note: str | None = None
+    columns: tuple[str, ...] = ()  # that they were read from
+
+    @property
+    def seconds(self) -> np.ndarray:
+        """In UTC where the log gives offsets, and else as written."""
+        return self.local if self.ahead is None else self.local - self.ahead
 
 
 def iso(seconds: float) -> str:
@@ -71,9 +76,7 @@ def from_text(text: pa.Array, name: str, order: str | None) -> Stamps:
         text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
     text = pc.replace_substring_regex(text, _COMPACT + r"[t _]?(\d\d)(\d\d)(\d\d)", r"\1-\2-\3 \4:\5:\6")
     text = pc.replace_substring_regex(text, _COMPACT + r"($|[t ])", r"\1-\2-\3\4")
-    text = pc.replace_substring_regex(
-        text, r"^(\pL{3} \pL{3} +\d+) ([\d:.]+(?: \pL+)?) (\d{4})$", r"\1 \3 \2"
-    )
+    text = pc.replace_substring_regex(text, _CTIME, r"\1 \3 \2")
     parts = _extract(text, _STAMP)
     clock, ahead = _time_of_day(parts), None
     zones = _each(parts["zone"], lambda zone: _ZONES.get(zone, np.nan))
@@ -104,9 +107,8 @@ def from_text(text: pa.Array, name: str, order: str | None) -> Stamps:
 def from_clock(text: pa.Array) -> np.ndarray:
     """Times of day, or hours and minutes since a start, in seconds."""
     text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
-    parts = _extract(
-        text, rf"^(?:(?P<days>\d+) days?,? )?{_CLOCK.replace('[:.]', ':').replace('1,2', '1,5')}$"
-    )
+    clock = _CLOCK.replace("[:.]", ":").replace("1,2", "1,5")  # only colons, and any number of hours
+    parts = _extract(text, rf"^(?:(?P<days>\d+) days?,? )?{clock}$")
     days = np.nan_to_num(_number(parts["days"]))
     return np.where(np.isnan(_number(parts["hour"])), np.nan, days * DAY + _time_of_day(parts, np.inf))
 

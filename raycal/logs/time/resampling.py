@@ -1,16 +1,14 @@
 """From rows at their own times to even steps. A step never sees a reading from its future."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from raycal.errors import InputError
 from raycal.logs.formats.cells import has_gaps
 from raycal.logs.formats.raw_table import Table, check_size
-from raycal.logs.time.axis import Clock
 from raycal.logs.time.dst import clock_changes
+from raycal.logs.time.parsing import Stamps
 
 HOLD_STEPS = 10
 GAP_STEPS = 1.5
@@ -36,8 +34,8 @@ class Timeline:
     period: float | None
     hold: float  # the age up to which a reading stands in for a missing one
     on_change: bool  # whether a reading holds until its column's next one
-    slack: float = 0.0  # how late a jittering row may be for its step
-    restarts: np.ndarray = field(default_factory=lambda: np.empty(0))  # the times at which a new run begins
+    slack: float  # how late a jittering row may be for its step
+    restarts: np.ndarray  # the times at which a new run begins
 
     def sample(self, series: Series, zero: bool = False) -> np.ndarray:
         """The last reading at each step; NaN, or zero, where there is none young enough."""
@@ -72,9 +70,8 @@ class Timeline:
         """Whether a column's last reading is held far longer than any before it."""
         if not self.on_change or len(series.times) <= HOLD_STEPS:
             return False
-        return bool(
-            self.grid[-1] - series.times[-1] > max(self.hold, HOLD_STEPS * np.diff(series.times).max())
-        )
+        silence = self.grid[-1] - series.times[-1]
+        return bool(silence > max(self.hold, HOLD_STEPS * np.diff(series.times).max()))
 
     def mean(self, series: Series) -> np.ndarray:
         """The mean of the held readings over the time from each step to the next."""
@@ -83,15 +80,12 @@ class Timeline:
         held = self.sample(series)
         if self.period is None or not len(times):
             return held
-        first, after = np.searchsorted(
-            times, [self.grid + self.slack, self.grid + self.period - self.slack - 1e-6]
-        )
+        ends = self.grid + self.period
+        first, after = np.searchsorted(times, [self.grid + self.slack, ends - self.slack - 1e-6])
         area = np.append(0, np.cumsum(values[:-1] * np.diff(times)))
         knots = np.append(times, max(times[-1], self.grid[-1]) + 2 * self.period)
         area = np.append(area, area[-1] + values[-1] * (knots[-1] - times[-1]))
-        mean = (
-            np.interp(self.grid + self.period, knots, area) - np.interp(self.grid, knots, area)
-        ) / self.period
+        mean = (np.interp(ends, knots, area) - np.interp(self.grid, knots, area)) / self.period
         changes = np.append(0, np.cumsum(np.diff(values, prepend=values[0]) != 0))
         steady = changes[np.maximum(first, after)] == changes[first]
         return np.where(steady | np.isnan(held), held, mean).astype(np.float32)
@@ -109,38 +103,34 @@ class Timeline:
 
 def lay_out(
     table: Table,
-    clock: Clock | None,
+    stamps: Stamps | None,
     rows: np.ndarray,
     runs: np.ndarray | None,
     tags: np.ndarray | None,
     period: float | None,
 ) -> Timeline:
     """Put rows in order and choose the steps. `runs` and `tags` give each row's episode and tag."""
-    if clock is None:
+    if stamps is None:
         runs = table.file_of[rows] if runs is None else runs
         order = np.argsort(runs, kind="stable")
-        begins = np.diff(runs[order], prepend=-2) != 0
+        rows, begins = rows[order], np.diff(runs[order], prepend=-2) != 0
         times = np.arange(len(rows), dtype=float)
-        return Timeline(
-            rows[order], times, times, ~begins, None, None, HOLD_STEPS, False, 0, times[begins][1:]
-        )
+        return Timeline(rows, times, times, ~begins, None, None, HOLD_STEPS, False, 0, times[begins][1:])
 
-    times = clock.seconds[rows]
+    times = stamps.seconds[rows]
     steps = np.diff(times)
     if np.sum(steps < 0) > np.sum(steps > 0):
         rows, times = rows[::-1], times[::-1]
         runs, tags = (None if ids is None else ids[::-1] for ids in (runs, tags))
     changes: list[tuple[float, float]] = []
-    if clock.stamps.dated and clock.stamps.ahead is None:
+    if stamps.dated and stamps.ahead is None:
         series = np.zeros(len(rows), int) if tags is None else tags
         by_tag = np.argsort(series, kind="stable")
         times = times.copy()
         times[by_tag], changes = clock_changes(times[by_tag], series[by_tag])
         if changes:
-            table.notes.append(
-                f"The clock changes {len(changes)} time(s) for daylight saving; that is no gap."
-            )
-    elif not clock.stamps.dated and runs is None and tags is None:
+            table.note(f"The clock changes {len(changes)} time(s) for daylight saving; that is no gap.")
+    elif not stamps.dated and runs is None and tags is None:
         runs = _restarts(times, table.file_of[rows])
     runs = np.zeros(len(rows), int) if runs is None else runs
     if np.any(np.diff(times) < 0) or np.any(np.diff(runs) < 0):
@@ -154,9 +144,8 @@ def lay_out(
         raise InputError(f"{table.name} needs rows at two different times at least.")
     step = _usual_step(steps)
     even = np.mean(np.abs(steps - step) > step * JITTER) <= UNEVEN_SHARE or len(steps) < 4
-    resample = table.options.period is not None or (
-        period is not None and (not even or abs(step - period) > period / 20)
-    )
+    off_period = period is not None and (not even or abs(step - period) > period / 20)
+    resample = table.options.period is not None or off_period
     if not even and not resample:
         low, high = np.percentile(steps, [10, 90])
         raise InputError(
@@ -165,7 +154,8 @@ def lay_out(
         )
     period = period or step
     usual = step if even else float(np.percentile(steps, 90, method="lower"))
-    on_change = tags is not None or not even or (resample and table.is_sparse())
+    sparse = tags is not None or not even or (resample and table.is_sparse())
+    on_change = sparse and table.options.hold is None
     hold = table.options.hold or max(HOLD_STEPS * usual, HOLD_STEPS * period if on_change else period)
 
     # Runs may overlap in time, so each is moved past the one before, by whole steps.
@@ -178,16 +168,16 @@ def lay_out(
     if resample:
         slack = min(step, period) / 4 if even else 1e-6
         if even and step > GAP_STEPS * period:
-            table.notes.append(
+            table.note(
                 f"The period of {period:g} s is shorter than the log's step of {step:g} s, "
                 "so many steps only repeat a reading."
             )
-        if on_change and table.options.hold is None:
-            table.notes.append(
+        if on_change:
+            table.note(
                 f"Each reading holds until its column's next one, and {hold:g} s without any is a gap. "
                 "To limit the age of every reading, give --hold."
             )
-        grid, follows = _grid(times, begins, period, hold, slack, clock.stamps.dated, len(table.columns))
+        grid, follows = _grid(times, begins, period, hold, slack, stamps.dated, len(table.columns))
     else:
         fresh = np.diff(times, prepend=-np.inf) > 0
         grid = times if fresh.all() else times[fresh]
@@ -196,18 +186,7 @@ def lay_out(
     if changes:
         at, added = np.array([(-np.inf, 0), *changes]).T
         shown = shown - added[np.searchsorted(at, shown, side="right") - 1]
-    return Timeline(
-        rows,
-        times,
-        grid,
-        follows,
-        shown,
-        period,
-        hold,
-        on_change and table.options.hold is None,
-        slack,
-        restarts,
-    )
+    return Timeline(rows, times, grid, follows, shown, period, hold, on_change, slack, restarts)
 
 
 def _usual_step(steps: np.ndarray) -> float:

@@ -14,7 +14,8 @@ from raycal.logs.formats.raw_table import Table
 from raycal.logs.log import Log
 from raycal.logs.names import is_usual, predecessor, with_role
 from raycal.logs.roles import Roles, usual_actions
-from raycal.logs.time.axis import Clock
+from raycal.logs.time.detection import rows_in_range
+from raycal.logs.time.parsing import Stamps
 from raycal.logs.transitions.episodes import Episodes, Steps, find_episodes, from_arrival, in_order
 from raycal.logs.transitions.states import paired_columns, state_columns
 
@@ -22,14 +23,14 @@ FLAGS = ("first", "last", "done", "terminated", "truncated")
 MARKERS = ("episode", "stream", "step", "time_limit", *FLAGS)
 
 
-def holds_transitions(table: Table, clock: Clock | None) -> bool:
+def holds_transitions(table: Table, stamps: Stamps | None) -> bool:
     """Whether the table has actions, and episodes or next states. Any other is a plant log."""
     names, options = list(table.columns), table.options
     if not options.action and not usual_actions(names, options):
-        if any(role in options.role for role in ("next_state", *FLAGS)) or (
-            any(is_usual("state", predecessor(name) or "") for name in names if name not in options.drop)
-            and options.predict is None
-        ):
+        has_next = any(
+            is_usual("state", predecessor(name) or "") for name in names if name not in options.drop
+        )
+        if options.role.keys() & {"next_state", *FLAGS} or (has_next and options.predict is None):
             raise InputError(f"Found no action among {', '.join(names[:20])}. Name its column with --action.")
         return False
     if (
@@ -40,13 +41,13 @@ def holds_transitions(table: Table, clock: Clock | None) -> bool:
         return True
     rewarded = options.reward is None and bool(with_role("reward", names, options))
     if with_role("episode", names, options):
-        return clock is None or (rewarded and not options.action)
+        return stamps is None or (rewarded and not options.action)
     named = any(with_role(role, names, options) for role in ("step", "state"))
-    return rewarded and (bool(options.time_limit) or (clock is None and named))
+    return rewarded and (bool(options.time_limit) or (stamps is None and named))
 
 
 def read_transitions(
-    table: Table, clock: Clock | None, fitted: dict[str, Any], after: float | None
+    table: Table, stamps: Stamps | None, fitted: dict[str, Any], after: float | None
 ) -> tuple[Log, Roles]:
     """The log with continuous actions. What `fitted` lacks is decided from the table, and entered in it."""
     options, names = table.options, list(table.columns)
@@ -55,9 +56,9 @@ def read_transitions(
             raise InputError(f"--{option} is for plant logs, and {table.name} holds an agent's episodes.")
     roles = Roles.find(names, options, episodic=True)
     markers = {role: name for role in MARKERS for name in with_role(role, names, options)[:1]}
-    roles.others = dict.fromkeys(clock.columns if clock else [], "time") | {n: r for r, n in markers.items()}
+    table.roles |= {name: role for role, name in markers.items()}
     states, successors = state_columns(table, roles, fitted)
-    rows = clock.rows_in_range(table, after) if clock else np.arange(table.rows)
+    rows = rows_in_range(table, stamps, after)
     labels = fitted.setdefault("labels", {})
 
     def matrix(columns: list[str], coded: bool = False) -> Any:
@@ -72,13 +73,13 @@ def read_transitions(
         return side_by_side(parts, rows) if parts else None
 
     rewards = matrix([roles.reward] if roles.reward else [])
-    scored = columns_in(roles.expression or "")
+    scored = columns_in(roles.expression)
     if roles.expression and scored and not {*scored} & {*states, *roles.actions}:
         # Arithmetic on what was logged for each step, such as `-cost`, is one more reward column.
         logged = matrix(scored)
         rewards = compile_reward(roles.expression, scored, [])(logged, logged)[:, None]
         rewards[np.isinf(rewards)] = np.nan
-        roles.others |= dict.fromkeys(scored, "reward")
+        table.roles |= dict.fromkeys(scored, "reward")
         table.dropped = {name: why for name, why in table.dropped.items() if name not in scored}
         roles.expression = None
     found = {role: _marker(table, role, name)[rows] for role, name in markers.items()}
@@ -89,7 +90,7 @@ def read_transitions(
         actions=matrix(roles.actions, coded=True),
         rewards=None if rewards is None else rewards[:, 0],
         file=table.file_of[rows],
-        times=clock.seconds[rows] if clock else None,
+        times=stamps.seconds[rows] if stamps else None,
         **{role: found.get(role) for role in MARKERS if role != "time_limit"},
     )
     table.columns.clear()
@@ -101,17 +102,19 @@ def read_transitions(
         episodes = find_episodes(steps, period, None)
     if (moved := from_arrival(steps, episodes)) is not steps:
         steps, episodes = moved, find_episodes(moved, period, stated)
-    table.notes += filter(None, [episodes.note])
+    table.note(episodes.note)
     log = replace(_assemble(steps, episodes, states, period, table), action_columns=tuple(roles.actions))
     fitted["columns"] = states
+    if roles.target is not None and roles.target not in states:
+        raise InputError(f"Only an observation can be predicted, and {roles.target!r} is none.")
+    if options.period is not None:
+        log = _subsampled(log, options.period, options.bins)
     if roles.target is not None:
-        if roles.target not in states:
-            raise InputError(f"Only an observation can be predicted, and {roles.target!r} is none.")
-        rewards = log.states[log.rows + 1, states.index(roles.target)]
+        targets = log.states[log.rows + 1, states.index(roles.target)]
         log = replace(
-            log, rewards=rewards, continuing=True, time_limit=None, terminated=log.terminated & False
+            log, rewards=targets, continuing=True, time_limit=None, terminated=log.terminated & False
         )
-    return (log if options.period is None else _subsampled(log, options.period, options.bins)), roles
+    return log, roles
 
 
 def _marker(table: Table, role: str, name: str) -> np.ndarray:
@@ -125,10 +128,8 @@ def _marker(table: Table, role: str, name: str) -> np.ndarray:
         return numbers
     if cells.is_text(values):
         codes, words = cells.to_labels(values)
-        letters = np.array([*({"t": 1, "y": 1, "f": 0, "n": 0}.get(w.lower(), np.nan) for w in words), 0])[
-            codes
-        ]
-        numbers = np.where(np.isnan(numbers), letters, numbers)
+        letters = [{"t": 1, "y": 1, "f": 0, "n": 0}.get(word.lower(), np.nan) for word in words]
+        numbers = np.where(np.isnan(numbers), np.array([*letters, 0])[codes], numbers)
     else:
         numbers = np.nan_to_num(numbers)
     odd = np.flatnonzero((numbers != 0) & (numbers != 1))
@@ -152,7 +153,7 @@ def _even_step(times: np.ndarray | None) -> float | None:
 def _assemble(
     steps: Steps, episodes: Episodes, columns: list[str], period: float | None, table: Table
 ) -> Log:
-    last = episodes.after - 1
+    last, times = episodes.after - 1, steps.times
     acts = np.ones(len(steps), bool)
     if steps.next_states is not None:
         added, finals = episodes.after, steps.next_states[last]
@@ -162,7 +163,7 @@ def _assemble(
         acts[last[~repeated]] = False
         added, finals = episodes.after[repeated], steps.states[last[repeated]]
         if repeated.any():
-            table.notes.append("The log lacks terminal states, so a terminating step stays in its own state.")
+            table.note("The log lacks terminal states, so a terminating step stays in its own state.")
     bounds = np.append(0, episodes.after + np.searchsorted(added, episodes.after, side="right"))
     log = Log(
         states=np.insert(steps.states, added, finals, axis=0),
@@ -174,9 +175,7 @@ def _assemble(
         time_limit=episodes.time_limit,
         actions=None if steps.actions is None else steps.actions[acts],
         rewards=None if steps.rewards is None else steps.rewards[acts],
-        times=None
-        if steps.times is None
-        else np.insert(steps.times, added, steps.times[added - 1] + (period or 0)),
+        times=None if times is None else np.insert(times, added, times[added - 1] + (period or 0)),
         period=period,
     )
     known = ~np.isnan(log.states).any(axis=1)
@@ -185,16 +184,14 @@ def _assemble(
         if values is not None and len(whole):
             whole &= ~np.isnan(values.reshape(len(whole), -1)).any(axis=1)
     if not whole.any() or whole.mean() < 0.5:
-        fix = (
-            "If the files are different logs, name only one"
-            if len(table.files) > 1
-            else "Mend them, or --drop a column"
-        )
+        fix = "Mend them, or --drop a column"
+        if len(table.files) > 1:
+            fix = "If the files are different logs, name only one"
         raise InputError(
             f"Only {whole.sum():,} rows of {table.name} are whole transitions, with no value missing. {fix}."
         )
     if not whole.all():
-        table.notes.append(f"{np.sum(~whole):,} transitions lack a value, and are left out.")
+        table.note(f"{np.sum(~whole):,} transitions lack a value, and are left out.")
     return log if whole.all() and log.lengths.all() else log.select(whole)
 
 
@@ -206,20 +203,17 @@ def _subsampled(log: Log, period: float, bins: int | None) -> Log:
         raise InputError(f"For a log of episodes, --period must be a multiple of its own step, {step}.")
     first = np.flatnonzero((log.rows - log.bounds[log.episode]) % every == 0)
     rows = np.union1d(log.rows[first], log.bounds[1:] - 1)
-    actions, rewards = log.actions, log.rewards
+    actions = log.actions
     if actions is not None:
         means = np.add.reduceat(actions, first) / np.diff(first, append=log.transitions)[:, None]
         actions = means.astype(np.float32) if bins is not None or levels(actions) is None else actions[first]
-    if rewards is not None:
-        ends = np.append(first[1:], log.transitions) - 1
-        rewards = rewards[ends] if actions is None else np.add.reduceat(rewards, first)
     return replace(
         log,
         states=log.states[rows],
         bounds=np.searchsorted(rows, log.bounds),
         time_limit=log.time_limit and -(-log.time_limit // every),
         actions=actions,
-        rewards=rewards,
+        rewards=None if log.rewards is None else np.add.reduceat(log.rewards, first),
         times=None if log.times is None else log.times[rows],
         period=period,
     )

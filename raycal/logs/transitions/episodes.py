@@ -1,12 +1,13 @@
 """Where the episodes of a table of transitions begin and end, and why they end."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from raycal.logs.build import chained
+
+_END_FLAGS = ("done", "terminated", "truncated")
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,8 @@ class Steps:
     def __len__(self) -> int:
         return len(self.states)
 
-    def take(self, rows: np.ndarray) -> Steps:
-        values = {item.name: getattr(self, item.name) for item in fields(self)}
-        return Steps(**{name: None if value is None else value[rows] for name, value in values.items()})  # type: ignore[arg-type]
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, **{name: value[rows] for name, value in vars(self).items() if value is not None})
 
     def flagged(self, *names: str) -> np.ndarray:
         flags = [flag for name in names if (flag := getattr(self, name)) is not None]
@@ -53,7 +53,7 @@ def in_order(steps: Steps) -> Steps:
         if interleaved or backwards:
             steps = steps.take(np.lexsort((ids,) if count is None else (count, ids)))
     if steps.next_states is not None and len(steps) > 1:
-        ends = steps.flagged("done", "terminated", "truncated", "last")
+        ends = steps.flagged(*_END_FLAGS, "last")
         broken = np.sum(~chained(steps.states, steps.next_states) & ~ends[:-1])
         if broken > len(steps) / 4:
             return steps.take(_rechain(steps.states, steps.next_states, ends))
@@ -113,21 +113,19 @@ def find_episodes(steps: Steps, period: float | None, stated_limit: int | None) 
         # Without a flag for it, a break in the chain is how a time limit, or any end, shows.
         resets[1:] |= at_limit[:-1] | (steps.next_states is not None and not marked[:-1].any())
 
-    def ended(name: str) -> np.ndarray:
-        return steps.flagged(name)[final] | steps.flagged(name)[last]
-
+    ended = {name: steps.flagged(name)[final] | steps.flagged(name)[last] for name in _END_FLAGS}
     note = None
     if steps.terminated is not None:
-        terminated = ended("terminated")
+        terminated = ended["terminated"]
     elif steps.done is not None and (steps.truncated is not None or steps.last is not None):
-        terminated = ended("done") & ~ended("truncated")
+        terminated = ended["done"] & ~ended["truncated"]
     elif steps.done is not None:
-        terminated = ended("done") & ~at_limit
-        if np.any(ended("done") & at_limit):
+        terminated = ended["done"] & ~at_limit
+        if np.any(ended["done"] & at_limit):
             note = f"An episode that is done after {limit:,} steps is taken to have hit a time limit."
     else:
         whole = np.append(marked[last[:-1]], has_final[-1] and len(last) > 1)
-        terminated = whole & ~at_limit & ~ended("truncated")
+        terminated = whole & ~at_limit & ~ended["truncated"]
         if terminated.any():
             note = f"No column says why episodes end. Those under {limit:,} steps count as terminated."
 
@@ -160,7 +158,7 @@ def from_arrival(steps: Steps, episodes: Episodes) -> Steps:
 
 def _ends(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
     """The rows that are marked as an episode's last, and those flagged just before its final state's row."""
-    marked, flags = _marked_ends(steps), steps.flagged("done", "terminated", "truncated")
+    marked, flags = _marked_ends(steps), steps.flagged(*_END_FLAGS)
     if steps.next_states is not None:
         return marked | flags, np.zeros(len(steps), bool)
     closes = _is_blank(steps)

@@ -20,7 +20,7 @@ def paired_columns(names: list[str]) -> dict[str, str]:
 def state_columns(table: Table, roles: Roles, fitted: dict[str, Any]) -> tuple[list[str], list[str]]:
     """The columns of the state, and those of the next state if the log has them."""
     options = table.options
-    unused = [n for n in table.columns if n not in {*roles.others, *roles.actions, roles.reward}]
+    unused = [n for n in table.columns if n not in {*table.roles, *roles.actions, roles.reward}]
     named = find_all(options.role.get("next_state", []), unused)
     marked = [name for name in unused if is_usual("state", predecessor(name) or "")]
     pairs = paired_columns(unused)
@@ -28,16 +28,15 @@ def state_columns(table: Table, roles: Roles, fitted: dict[str, Any]) -> tuple[l
     states = with_role("state", rest, options)
     if "state" not in options.role:
         # `s` beside `x` and `v` is one more variable, while `obs_0` beside them is the state.
-        states = [n for n in states if len(plain(n).split("_")[0].rstrip("0123456789")) > 1] or (
-            states if len(states) > 1 or marked else []
-        )
+        words = [name for name in states if len(plain(name).split("_")[0].rstrip("0123456789")) > 1]
+        states = words or (states if len(states) > 1 or marked else [])
         states = list(pairs) if pairs.keys() >= set(states) else states
         if len({plain(name).rstrip("0123456789") for name in states}) == 1:
             states.sort(key=natural)
         if options.keep or not states:
             spare = [name for name in rest if name not in states]
             states += spare if options.keep else [name for name in spare if _is_reading(table, name)]
-        scored = columns_in(roles.expression or "")
+        scored = columns_in(roles.expression)
         wanted = dict.fromkeys([*(n for n in roles.needed if n not in scored), *fitted.get("columns", [])])
         states += [name for name in wanted if name in rest and name not in states]
     successors = named or [pairs[name] for name in states if name in pairs] or sorted(marked, key=natural)
@@ -53,7 +52,7 @@ def state_columns(table: Table, roles: Roles, fitted: dict[str, Any]) -> tuple[l
     if not kept:
         raise InputError(f"Found no state in {table.name}. Name its columns with --role state=PATTERN.")
     successors = [pairs[name] for name in kept] if successors else []
-    roles.others |= dict.fromkeys(successors, "next state")
+    table.roles |= dict.fromkeys(successors, "next state")
     for name in unused:
         if name not in kept and name not in successors:
             table.dropped.setdefault(name, "not part of the state")
