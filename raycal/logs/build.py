@@ -1,4 +1,4 @@
-"""Logs from arrays of transitions."""
+"""Building a Log, and its arrays, from data in memory."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +9,7 @@ import pyarrow as pa
 from raycal.errors import InputError
 from raycal.logs.log import Log
 
-TILE = 4111  # rows; an odd count keeps a tile's columns out of each other's cache sets
+TILE_ROWS = 4111  # rows; an odd count keeps a tile's columns out of each other's cache sets
 
 
 def from_transitions(
@@ -36,11 +36,11 @@ def from_transitions(
     next_states = np.asarray(next_states, np.float32).reshape(count, -1)
     terminated = np.asarray(terminated, bool)
     ends = terminated | np.asarray(truncated, bool)
-    ends[:-1] |= ~chained(states, next_states)
+    ends[:-1] |= ~is_chained(states, next_states)
     ends[-1] = True
-    after = np.flatnonzero(ends) + 1
-    if time_limit is None and (len(after) > 1 or terminated[-1]):
-        time_limit = int(np.diff(after, prepend=0).max())
+    stops = np.flatnonzero(ends) + 1
+    if time_limit is None and (len(stops) > 1 or terminated[-1]):
+        time_limit = int(np.diff(stops, prepend=0).max())
 
     action_columns: tuple[str, ...] = ()
     action_values = None
@@ -54,11 +54,11 @@ def from_transitions(
         width = actions.size // count
         action_columns = ("action",) if width == 1 else tuple(f"action_{i}" for i in range(width))
     return Log(
-        states=np.insert(states, after, next_states[after - 1], axis=0),
+        states=np.insert(states, stops, next_states[stops - 1], axis=0),
         columns=tuple(columns or (f"obs_{i}" for i in range(states.shape[1]))),
-        bounds=np.append(0, after + np.arange(1, len(after) + 1)),
-        terminated=terminated[after - 1],
-        resets=np.ones(len(after), bool),
+        bounds=np.append(0, stops + np.arange(1, len(stops) + 1)),
+        terminated=terminated[stops - 1],
+        resets=np.ones(len(stops), bool),
         continuing=time_limit is None,
         time_limit=time_limit,
         actions=actions,
@@ -68,8 +68,8 @@ def from_transitions(
     )
 
 
-def chained(states: np.ndarray, next_states: np.ndarray) -> np.ndarray:
-    """Whether each transition but the last leads to the state at which the following one begins."""
+def is_chained(states: np.ndarray, next_states: np.ndarray) -> np.ndarray:
+    """For each transition but the last, whether its next state is the state of the following one."""
     same = (next_states[:-1] == states[1:]).all(axis=1)
     rest = np.flatnonzero(~same)
     # The two may have been printed with different digits.
@@ -78,15 +78,15 @@ def chained(states: np.ndarray, next_states: np.ndarray) -> np.ndarray:
     return same
 
 
-def side_by_side(columns: Sequence[np.ndarray], rows: np.ndarray | None = None) -> np.ndarray:
-    """Columns as one float32 array [rows, columns], turned in tiles that fit the processor's cache."""
+def stack_columns(columns: Sequence[np.ndarray], rows: np.ndarray | None = None) -> np.ndarray:
+    """Columns as one float32 array [rows, columns], transposed in tiles that fit the processor's cache."""
     count = len(columns[0]) if rows is None else len(rows)
     result = np.empty((count, len(columns)), np.float32)
 
-    def turn(begins: range) -> None:
-        tile = np.empty((len(columns), TILE), np.float32)
+    def transpose(begins: range) -> None:
+        tile = np.empty((len(columns), TILE_ROWS), np.float32)
         for begin in begins:
-            size = min(TILE, count - begin)
+            size = min(TILE_ROWS, count - begin)
             part: slice | np.ndarray = slice(begin, begin + size)
             if rows is not None:
                 part = rows[part]
@@ -96,7 +96,7 @@ def side_by_side(columns: Sequence[np.ndarray], rows: np.ndarray | None = None) 
                 tile[position, :size] = column[part]
             result[begin : begin + size] = tile[:, :size].T
 
-    begins = range(0, count, TILE)
+    begins = range(0, count, TILE_ROWS)
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        list(threads.map(turn, (begins[i : i + 16] for i in range(0, len(begins), 16))))
+        list(threads.map(transpose, (begins[i : i + 16] for i in range(0, len(begins), 16))))
     return result

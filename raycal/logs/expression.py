@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from raycal.errors import InputError, unknown
-from raycal.logs.names import find, without_unit
+from raycal.logs.names import find_column, without_unit
 
 Term = Callable[[np.ndarray, np.ndarray], Any]
-LONGEST = 4000
+MAX_LENGTH = 4000
 _QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
 _WORD = r"(?<![\w.])(?!(?:and|or|not|if|else)\b)[^\W\d]\w*(?:\.[^\W\d]\w*)*\b(?!\s*\()"
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -44,10 +44,10 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
 }
 
 
-def spell_out(text: str, columns: Collection[str]) -> str:
+def qualify_columns(text: str, columns: Collection[str]) -> str:
     """The expression with each column under its full name, in backticks."""
-    if len(text) > LONGEST:
-        raise InputError(f"The reward expression is longer than {LONGEST} characters. Log it as a column.")
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"The reward expression is longer than {MAX_LENGTH} characters. Log it as a column.")
     spellings = {*columns, *map(without_unit, columns)}
     phrases = [name for name in spellings if re.match(r"[^\W\d]", name) and not name.isidentifier()]
     bare = [rf"(?<![\w.]){re.escape(name)}(?!\w)" for name in sorted(phrases, key=len, reverse=True)]
@@ -55,7 +55,7 @@ def spell_out(text: str, columns: Collection[str]) -> str:
     def quote(match: re.Match[str]) -> str:
         name = match[0][1:-1] if match[0][0] in "`'\"" else match[0]
         try:
-            return f"`{find(name, columns)}`"
+            return f"`{find_column(name, columns)}`"
         except InputError as error:
             raise InputError(f"In the reward: {error} Put a name with spaces in `backticks`.") from None
 
@@ -67,12 +67,12 @@ def columns_in(expression: str | None) -> list[str]:
 
 
 def compile_reward(expression: str, columns: Sequence[str], action_columns: Sequence[str]) -> Term:
-    """A spelled-out expression as (next states [n, columns], action values [n, action columns]) -> [n]."""
+    """A qualified expression as (next states [n, columns], action values [n, action columns]) -> [n]."""
     parts = expression.split("`")
-    leaves = {f"_{i}": _column(parts[i], columns, action_columns) for i in range(1, len(parts), 2)}
+    variables = {f"_{i}": _column(parts[i], columns, action_columns) for i in range(1, len(parts), 2)}
     source = "".join(f" _{i} " if i % 2 else part.replace("^", "**") for i, part in enumerate(parts))
     try:
-        term = _term(ast.parse(" ".join(source.split()), mode="eval").body, leaves)
+        term = _term(ast.parse(" ".join(source.split()), mode="eval").body, variables)
     except InputError:
         raise
     except (SyntaxError, ValueError, RecursionError, OverflowError, MemoryError):
@@ -100,9 +100,9 @@ def _column(name: str, columns: Sequence[str], action_columns: Sequence[str]) ->
     return lambda states, _: states[:, state].astype(float)
 
 
-def _term(node: ast.expr, leaves: dict[str, Term]) -> Term:
+def _term(node: ast.expr, variables: dict[str, Term]) -> Term:
     def call(function: Callable[..., Any], *nodes: ast.expr) -> Term:
-        return _apply(function, *(_term(child, leaves) for child in nodes))
+        return _apply(function, *(_term(child, variables) for child in nodes))
 
     def fold(function: Callable[..., Any], terms: list[Term]) -> Term:
         return reduce(lambda left, right: _apply(function, left, right), terms)
@@ -111,25 +111,25 @@ def _term(node: ast.expr, leaves: dict[str, Term]) -> Term:
         case ast.Constant(value=int() | float() as value):
             number = float(value)
             return lambda *_: number
-        case ast.Name(id=name) if name in leaves:
-            return leaves[name]
+        case ast.Name(id=name) if name in variables:
+            return variables[name]
         case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
             return call(_OPERATORS[type(op)], operand)
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
             return call(_OPERATORS[type(op)], left, right)
         case ast.BoolOp(op, values):
-            return fold(_OPERATORS[type(op)], [_term(value, leaves) for value in values])
+            return fold(_OPERATORS[type(op)], [_term(value, variables) for value in values])
         case ast.Compare(left, ops, rights) if all(type(op) in _OPERATORS for op in ops):
             pairs = zip(ops, [left, *rights], rights, strict=False)
             return fold(np.logical_and, [call(_compare(_OPERATORS[type(op)]), a, b) for op, a, b in pairs])
         case ast.IfExp(test, body, orelse):
             return call(np.where, test, body, orelse)
-        case ast.Call(ast.Name(id=name), arguments, []) if name not in leaves:
+        case ast.Call(ast.Name(id=name), arguments, []) if name not in variables:
             if name not in _FUNCTIONS:
                 raise unknown("function", name, _FUNCTIONS)
             function, count = _FUNCTIONS[name]
             if count == 2 and len(arguments) >= 2:
-                return fold(function, [_term(argument, leaves) for argument in arguments])
+                return fold(function, [_term(argument, variables) for argument in arguments])
             if len(arguments) != count:
                 raise InputError(f"In the reward, {name}() takes {count} value(s), not {len(arguments)}.")
             return call(function, *arguments)

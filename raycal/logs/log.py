@@ -1,4 +1,4 @@
-"""The one form that every log takes once it has been read."""
+"""The Log: the in-memory form of every plant log or set of transitions, which all other layers read."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from raycal.logs.expression import compile_reward, spell_out
+from raycal.logs.expression import compile_reward, qualify_columns
 
 RewardFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -85,7 +85,7 @@ class Log:
         """The reward expression as (next states [n, columns], action values [n, action columns]) -> [n]."""
         if self.reward_expression is None:
             return None
-        expression = spell_out(self.reward_expression, self.columns + self.action_columns)
+        expression = qualify_columns(self.reward_expression, self.columns + self.action_columns)
         return compile_reward(expression, self.columns, self.action_columns)
 
     def select(self, keep: np.ndarray) -> Log:

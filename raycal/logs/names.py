@@ -1,4 +1,4 @@
-"""Column names: the usual ones for each role, and the ones that a user types."""
+"""Column names: recognising a role by its conventional name, and matching the names that a user types."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -9,7 +9,7 @@ from raycal.logs.options import SECONDS, LogOptions
 
 _UNIT = "|".join(SECONDS)
 _STATE = r"(states?|obs|observations?)"
-_USUAL = {
+_ROLE_PATTERNS = {
     "time": r"((date|local|utc|unix|epoch|elapsed|sample|event|log|sim|wall)_?)?"
     rf"(time(_?stamp)?|(t_?)?stamp|ts|t|zeit(stempel)?|uhrzeit|temps|heure|hora|tijd|elapsed|unix|seconds|secs?)"
     rf"(_(utc|local|unix|(in_)?({_UNIT})))?",
@@ -24,7 +24,7 @@ _USUAL = {
     # In a plant log, `R` and `A` are sensors.
     "plant reward": r"rewards?",
     "episode": r"(episodes?|ep|eps(?=_id)|traj|trajectory|rollout)(_?(id|index|idx|number|num|no))?",
-    "stream": r"env_?(id|index|idx)",
+    "stream": r"env_?(id|index|idx)",  # which of several parallel environments
     "step": r"(time_?)?steps?(_?(id|index|idx|number))?|transition_number|frame_index",
     "first": r"episode_starts?|is_first|first",
     "done": r"(is_|next_)?dones?|terminals?",
@@ -41,88 +41,93 @@ def without_unit(name: str) -> str:
     return _BRACKETED.sub("", name[:200]) or name
 
 
-def plain(name: str) -> str:
+def snake_case(name: str) -> str:
     """A name in lower case with its words joined by `_`: `Next State[0]` is `next_state_0`."""
     return re.sub(r"[\W_]+", "_", name.replace("'", "_next").casefold()).strip("_")
 
 
-def natural(name: str) -> list[tuple[int, str]]:
+def natural_key(name: str) -> list[tuple[int, str]]:
     """A sort key that puts obs_2 before obs_10."""
     return [(int(digits or -1), text) for digits, text in re.findall(r"(\d{1,30})|(\D+)", name.casefold())]
 
 
-def is_usual(role: str, name: str) -> bool:
-    return re.fullmatch(_USUAL[role], plain(without_unit(name))) is not None
+def name_suggests(role: str, name: str) -> bool:
+    """Whether this is a conventional name for the role, such as `obs_3` for "state"."""
+    return re.fullmatch(_ROLE_PATTERNS[role], snake_case(without_unit(name))) is not None
 
 
-def predecessor(name: str) -> str | None:
-    """The plain name of the column whose next value this one holds, if it is named so."""
-    stem, marks = _NEXT.subn("", plain(name), count=1)
+def strip_next(name: str) -> str | None:
+    """The name without its mark for a next value: `obs_0` for `next_obs_0`. None if it has no such mark."""
+    stem, marks = _NEXT.subn("", snake_case(name), count=1)
     return stem if marks else None
 
 
-def find(name: str, columns: Collection[str], whole: bool = False) -> str:
+def is_next_state(name: str) -> bool:
+    return name_suggests("state", strip_next(name) or "")
+
+
+def find_column(name: str, columns: Collection[str], strict: bool = False) -> str:
     """The one column that a user means. Case, spacing and the unit matter only to tell columns apart.
 
-    So do a tag's path and attribute, as in `Line2/TT101.PV`, unless the `whole` name must match.
+    Unless `strict`, a tag's path and attribute may be left out too: `TT101` finds `Line2/TT101.PV`.
     """
     for form in (str, lambda text: "".join(text.casefold().split())):
         for stem in (str, without_unit):
             found = [column for column in columns if form(stem(column)) == form(name.strip())]
             if found:
-                return _only(name, found)
+                return _single_match(name, found)
     tag = re.compile(rf"(^|[\\/.:\]]){re.escape(name.strip())}(\.\w+)?$", re.IGNORECASE)
-    if not whole and name.strip() and (found := [c for c in columns if tag.search(without_unit(c))]):
-        return _only(name, found)
+    if not strict and name.strip() and (found := [c for c in columns if tag.search(without_unit(c))]):
+        return _single_match(name, found)
     error = unknown("column", name, columns)
     raise InputError(f"{error} For several columns, give the option once for each.") if "," in name else error
 
 
-def _only(name: str, found: list[str]) -> str:
+def _single_match(name: str, found: list[str]) -> str:
     if len(found) > 1:
         raise InputError(f"{name!r} could be {found[0]!r} or {found[1]!r}. Give the name in full.")
     return found[0]
 
 
-def find_all(names: Iterable[str], columns: Collection[str], whole: bool = False) -> list[str]:
-    """The columns for names, patterns with `*`, and vectors that were spread over columns."""
+def find_columns(names: Iterable[str], columns: Collection[str], strict: bool = False) -> list[str]:
+    """The columns that match names, patterns with `*`, or a vector's name: `obs` finds `obs_0`, `obs_1`."""
     found: list[str] = []
     for name in names:
         glob = ".*".join(map(re.escape, re.split(r"\*+", name)))
         pattern = glob if "*" in name else rf"{glob}_\d+"
         matches = [column for column in columns if re.fullmatch(pattern, column, re.IGNORECASE)]
-        found += matches if matches and name not in columns else [find(name, columns, whole)]
+        found += matches if matches and name not in columns else [find_column(name, columns, strict)]
     return list(dict.fromkeys(found))
 
 
-def named_in(options: LogOptions) -> list[str]:
-    """The columns and patterns that the user has put to a use, as typed."""
+def named_columns(options: LogOptions) -> list[str]:
+    """The column names and patterns that occur in the options, as the user typed them."""
     named = [*options.keep, *options.drop, *options.action, *options.disturbance, options.predict]
     return [name for name in chain(named, *options.role.values()) if name]
 
 
-def with_role(role: str, columns: Collection[str], options: LogOptions) -> list[str]:
-    """The columns that the user gave this role, or else those with a usual name for it."""
+def role_columns(role: str, columns: Collection[str], options: LogOptions) -> list[str]:
+    """The columns that the user gave this role, or else those with a conventional name for it."""
     if role in options.role:
-        return find_all(options.role[role], columns, whole=True)
-    taken = [] if role in ("state", "action") else [name.casefold() for name in named_in(options)]
-    return [name for name in columns if is_usual(role, name) and name.casefold() not in taken]
+        return find_columns(options.role[role], columns, strict=True)
+    taken = [] if role in ("state", "action") else [name.casefold() for name in named_columns(options)]
+    return [name for name in columns if name_suggests(role, name) and name.casefold() not in taken]
 
 
-def is_exact(name: str, options: LogOptions) -> bool:
+def needs_precision(name: str, options: LogOptions) -> bool:
     """Whether a column may hold times, ids or mixed values, which float32 would spoil."""
-    given = {plain(given) for names in options.role.values() for given in names}
-    named = plain(name) in given or plain(without_unit(name)) in given
-    return named or any(is_usual(role, name) for role in ("time", "date", "episode", "step", "tag", "value"))
+    given = {snake_case(given) for names in options.role.values() for given in names}
+    named = snake_case(name) in given or snake_case(without_unit(name)) in given
+    return named or any(name_suggests(r, name) for r in ("time", "date", "episode", "step", "tag", "value"))
 
 
 def is_unnamed(name: str) -> bool:
-    """Whether this is the stand-in that `distinct` gives."""
+    """Whether this is the placeholder that `unique_names` gives a column without a name."""
     return re.fullmatch(r"column \d+", name) is not None
 
 
-def distinct(names: Iterable[object]) -> list[str]:
-    """Names without padding, with a stand-in for an empty one and a number on a repeated one."""
+def unique_names(names: Iterable[object]) -> list[str]:
+    """Names without padding, with a placeholder for an empty one and a number on a repeated one."""
     found: dict[str, None] = {}
     for position, raw in enumerate(names, 1):
         name = re.sub(r"[\x00-\x1f\x7f-\x9f\xa0]+", " ", str(raw)).replace("`", "'").strip(" \ufeff")

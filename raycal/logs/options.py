@@ -1,4 +1,4 @@
-"""What a user may say about a log. Each field is also a flag and a key of the study file."""
+"""The options for reading a log. Each field is also a flag and a key of the study file."""
 
 import re
 from datetime import date, timedelta

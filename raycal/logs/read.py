@@ -1,4 +1,4 @@
-"""Files and DataFrames to a Log."""
+"""The entry points that read files and DataFrames into a Log, by running the stages in order."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from raycal.errors import InputError
-from raycal.logs.actions import with_choices, with_delay, with_expression
-from raycal.logs.formats.raw_table import Table
+from raycal.logs.actions import discretise_actions, with_delay, with_expression_rewards
+from raycal.logs.formats.raw_table import RawTable
 from raycal.logs.formats.registry import read_table
 from raycal.logs.log import Log
 from raycal.logs.options import LogOptions
-from raycal.logs.plant.long_form import stack_pairs
-from raycal.logs.plant.prepare import read_stream
+from raycal.logs.plant.long_form import stack_sensor_pairs
+from raycal.logs.plant.prepare import read_plant_log
 from raycal.logs.roles import Roles
-from raycal.logs.time.detection import find_clock
+from raycal.logs.time.detection import find_timestamps
 from raycal.logs.transitions.assemble import holds_transitions, read_transitions
 
 PREPARATION_FORMAT = 1
-LISTED_COLUMNS = 1000
+MAX_LISTED_COLUMNS = 1000
 
 
 def read_log(source: Any, **options: Any) -> Log:
@@ -42,46 +42,46 @@ def read_later(source: Any, like: Log, **options: Any) -> Log:
 
 
 def _read(source: Any, options: LogOptions, fitted: dict[str, Any], after: float | None) -> Log:
+    """`fitted` is the training log's `preparation` and `after` its last time, if this log follows one."""
     table = read_table(source, options)
     if fitted:
-        # The columns are settled, and a later log need not have those that were dropped.
-        options = options.model_copy(
-            update={"keep": [], "drop": [n for n in options.drop if n in table.columns]}
-        )
-        table.options = options
-    stack_pairs(table)
-    stamps = find_clock(table, options.date_order or fitted.get("date_order"))
+        # The training log fixed the columns, and a validation log need not have those that were dropped.
+        drop = [name for name in options.drop if name in table.columns]
+        table.options = options = options.model_copy(update={"keep": [], "drop": drop})
+    stack_sensor_pairs(table)
+    stamps = find_timestamps(table, options.date_order or fitted.get("date_order"))
     table.roles |= dict.fromkeys(stamps.columns if stamps else [], "time")
-    episodic = holds_transitions(table, stamps)
-    # Absurd readings overflow in sums and differences; what must be finite is checked.
+    fitted.setdefault("labels", {})
+    episodic = holds_transitions(table, timed=stamps is not None)
+    # Outliers may overflow in sums and differences; what must be finite is checked.
     with np.errstate(all="ignore"):
-        log, roles = (read_transitions if episodic else read_stream)(table, stamps, fitted, after)
-        log = with_choices(log, options.bins, fitted, indices=episodic or stamps is None)
+        log, roles = (read_transitions if episodic else read_plant_log)(table, stamps, fitted, after)
+        log = discretise_actions(log, options.bins, fitted, indices=episodic or stamps is None)
     if log.actions is None and (options.delay or options.bins is not None):
         raise InputError("--delay and --bins need actions. Name their columns with --action.")
-    log = with_expression(with_delay(log, options.delay), roles.expression)
+    log = with_expression_rewards(with_delay(log, options.delay), roles.expression)
 
     if stamps and stamps.order:
         fitted["date_order"] = stamps.order
         table.note(stamps.note)
-    kept = options.model_dump(exclude_defaults=True, exclude={"start", "end"})
+    stored = options.model_dump(exclude_defaults=True, exclude={"start", "end"})
     return replace(
         log,
         target=roles.target,
         disturbances=tuple(name for name in log.columns if name in roles.disturbances),
         dated=bool(stamps and stamps.dated),
-        preparation=fitted | {"format": PREPARATION_FORMAT, "options": kept},
-        reading=_findings(table, roles) | {"utc": bool(stamps and stamps.ahead is not None)},
+        preparation=fitted | {"format": PREPARATION_FORMAT, "options": stored},
+        reading=_reading_record(table, roles) | {"utc": bool(stamps and stamps.utc_offset is not None)},
     )
 
 
-def _findings(table: Table, roles: Roles) -> dict[str, Any]:
+def _reading_record(table: RawTable, roles: Roles) -> dict[str, Any]:
     others = table.roles | ({roles.reward: "reward"} if roles.reward else {})
     return {
         "files": len(table.files),
         "rows": table.rows,
-        "roles": dict(list(others.items())[:LISTED_COLUMNS]),
-        "dropped_columns": dict(list(table.dropped.items())[:LISTED_COLUMNS]),
+        "roles": dict(list(others.items())[:MAX_LISTED_COLUMNS]),
+        "dropped_columns": dict(list(table.dropped.items())[:MAX_LISTED_COLUMNS]),
         "skipped_lines": table.skipped,
         "skipped_count": table.skipped_count,
         "notes": table.notes,

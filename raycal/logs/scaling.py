@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 SAMPLE_ROWS = 100_000
-CLIP = 10.0  # an agent sees no more than this, so that one wild reading cannot throw it
+CLIP = 10.0  # the bound on an agent's scaled inputs, so that one outlier cannot upset it
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Scaling:
         return scaled
 
     def clipped(self, values: np.ndarray) -> np.ndarray:
-        """As an agent sees them."""
+        """The values scaled and clipped, as an agent gets them."""
         return np.minimum(np.maximum(self.apply(values), -CLIP), CLIP)
 
     def undo(self, scaled: np.ndarray) -> np.ndarray:

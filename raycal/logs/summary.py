@@ -1,14 +1,14 @@
-"""How a log was read, as plain data."""
+"""The summary of a Log that `raycal inspect` shows, as JSON data."""
 
 from typing import Any
 
 import numpy as np
 
 from raycal.logs.log import Log
-from raycal.logs.time.parsing import iso
+from raycal.logs.time.parsing import to_iso
 
 COVERAGE_BINS = 10
-LISTED_GAPS = 10
+MAX_LISTED_GAPS = 10
 
 
 def summarise(log: Log) -> dict[str, Any]:
@@ -28,8 +28,8 @@ def summarise(log: Log) -> dict[str, Any]:
         "terminated": int(log.terminated.sum()),
         "continuing": log.continuing,
         "time_limit": log.time_limit,
-        "start": None if dates is None else _moment(log, dates.min()),
-        "end": None if dates is None else _moment(log, dates.max()),
+        "start": None if dates is None else _format_time(log, dates.min()),
+        "end": None if dates is None else _format_time(log, dates.max()),
         "period_s": log.period,
         "observations": list(log.columns),
         "actions": list(log.action_columns),
@@ -52,19 +52,19 @@ def _range(values: np.ndarray) -> list[float]:
     return [float(str(values.min())), float(str(values.max()))]
 
 
-def _moment(log: Log, seconds: float) -> str:
-    return iso(seconds) + ("+00:00" if log.reading.get("utc") else "") if log.dated else f"{seconds:g} s"
+def _format_time(log: Log, seconds: float) -> str:
+    return to_iso(seconds) + ("+00:00" if log.reading.get("utc") else "") if log.dated else f"{seconds:g} s"
 
 
 def _gaps(log: Log) -> dict[str, Any]:
-    """How often an episode ends for want of data, and the longest such silences."""
+    """The number of gaps in the data, and the longest ones."""
     cuts = log.bounds[1:-1][~log.resets[1:]]
     longest = []
     if log.times is not None:
         lengths = log.times[cuts] - log.times[cuts - 1]
         longest = [
-            {"after": _moment(log, log.times[cuts[i] - 1]), "seconds": float(lengths[i])}
-            for i in np.argsort(-lengths, kind="stable")[:LISTED_GAPS]
+            {"after": _format_time(log, log.times[cuts[i] - 1]), "seconds": float(lengths[i])}
+            for i in np.argsort(-lengths, kind="stable")[:MAX_LISTED_GAPS]
             if lengths[i] > 0
         ]
     return {"gaps": len(cuts), "longest_gaps": longest}

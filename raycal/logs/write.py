@@ -20,8 +20,8 @@ def write_log(log: Log, path: str | Path) -> None:
     path = Path(path)
     if path.suffix.lower() not in WRITERS:
         raise InputError(f"Cannot write a log to {path}. End its name in {' or '.join(WRITERS)}.")
-    is_stream = log.continuing and (log.actions is None or log.times is not None)
-    table = pa.table(_stream(log) if is_stream else _transitions(log))
+    is_plant_log = log.continuing and (log.actions is None or log.times is not None)
+    table = pa.table(_plant_columns(log) if is_plant_log else _transition_columns(log))
     try:
         with replacing(path) as file:
             WRITERS[path.suffix.lower()](table, file)
@@ -29,11 +29,11 @@ def write_log(log: Log, path: str | Path) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
-def _transitions(log: Log) -> dict[str, Any]:
+def _transition_columns(log: Log) -> dict[str, Any]:
     step = log.rows - log.bounds[log.episode]
     columns = ({} if log.continuing else {"episode": log.episode, "step": step}) | _times(log, log.rows)
     columns |= {name: log.states[log.rows, i] for i, name in enumerate(log.columns)}
-    columns |= _choices(log, np.arange(log.transitions))
+    columns |= _actions_and_rewards(log, np.arange(log.transitions))
     columns |= {f"next_{name}": log.states[log.rows + 1, i] for i, name in enumerate(log.columns)}
     columns["terminated"] = log.terminal
     columns["truncated"] = (step == log.lengths[log.episode] - 1) & ~log.terminal & (not log.continuing)
@@ -45,13 +45,13 @@ def _transitions(log: Log) -> dict[str, Any]:
     return columns
 
 
-def _stream(log: Log) -> dict[str, Any]:
+def _plant_columns(log: Log) -> dict[str, Any]:
     rows = np.arange(len(log.states))
     episode = np.repeat(np.arange(log.episodes), log.lengths + 1)
     columns = _times(log, rows) | ({"episode": episode} if log.episodes > 1 else {})
     columns |= {name: log.states[:, i] for i, name in enumerate(log.columns)}
     # An episode's final row repeats the last action, which leads nowhere.
-    return columns | _choices(log, np.minimum(rows, log.bounds[episode + 1] - 2) - episode)
+    return columns | _actions_and_rewards(log, np.minimum(rows, log.bounds[episode + 1] - 2) - episode)
 
 
 def _times(log: Log, rows: np.ndarray) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def _times(log: Log, rows: np.ndarray) -> dict[str, Any]:
     return {"time": times}
 
 
-def _choices(log: Log, transitions: np.ndarray) -> dict[str, Any]:
+def _actions_and_rewards(log: Log, transitions: np.ndarray) -> dict[str, Any]:
     """The action and reward columns."""
     if log.actions is None:
         return {}

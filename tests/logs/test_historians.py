@@ -106,7 +106,7 @@ def test_a_tag_whose_case_changes(read_csv):
     assert read_csv(LONG.replace({"temp": "T", "flow": "t"})).columns == ("T", "t", "valve")
 
 
-def test_a_tag_that_falls_silent_is_noted(read_csv):
+def test_a_tag_that_goes_stale_is_noted(read_csv):
     log = read_csv(LONG[(LONG["tag"] != "flow") | (LONG["time"] < FRAME["time"][15])])
     assert [note.split(" before")[0] for note in log.reading["notes"]] == ["'flow' stops reporting"]
 

@@ -14,7 +14,7 @@ from raycal.logs.formats.registry import FORMATS
 from raycal.logs.summary import summarise
 from raycal.logs.write import write_log
 from tests.logs.samples import assert_same, plant, steps
-from tests.logs.test_tables import FILES, TEXTS
+from tests.logs.test_formats import FILES, TEXTS
 from tests.logs.test_transitions import WAYS
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)

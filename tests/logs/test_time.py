@@ -37,7 +37,7 @@ def test_one_late_day_settles_the_order_for_all_files(tmp_path):
 @pytest.mark.parametrize("start", ["2024-03-30 22:00", "2024-10-26 22:00"])
 @pytest.mark.parametrize("freq", ["10min", "h"])
 @pytest.mark.parametrize("form", ["naive", "offsets", "zone", "long", "resampled"])
-def test_the_clock_change_loses_no_row_and_makes_no_gap(start, freq, form):
+def test_a_dst_change_loses_no_row_and_makes_no_gap(start, freq, form):
     frame = plant(40, start, freq)
     local = frame["time"].dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin")
     frame["time"] = {"offsets": local.astype(str), "zone": local}.get(form, local.dt.tz_localize(None))

@@ -1,4 +1,4 @@
-"""What the text in a cell stands for: a number, a truth value, a vector, or no reading."""
+"""Parsing a column's cells as numbers, booleans, labels, vectors or missing values."""
 
 import re
 from collections.abc import Iterable
@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from raycal.errors import InputError
 from raycal.logs.options import SECONDS
 
-MARKS = {"point": ".", "comma": ","}
+DECIMAL_MARKS = {"point": ".", "comma": ","}
 TRUE = ["true", "yes", "on", "wahr", "vrai", "ja"]
 FALSE = ["false", "no", "off", "falsch", "faux", "nein"]
-NO_READING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
-NO_READING |= {"bad", "bad input", "i/o timeout", "no data"}  # as historians write it
-WIDEST_VECTOR = 4096
+NA_VALUES = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
+NA_VALUES |= {"bad", "bad input", "i/o timeout", "no data"}  # as historians write it
+MAX_VECTOR_WIDTH = 4096
 _SPACES = "'\u2019 \xa0\u202f"
 _MINUS = "-\u2212"
 # A number with each decimal mark; the other mark may group thousands.
@@ -39,13 +39,13 @@ def is_number(cell: str) -> bool:
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The decimal mark that more cells can only be read with."""
+    """The decimal mark that more of the cells require, or None if they leave it open."""
     votes = sum(bool(_NUMBER_REGEX["."].match(cell)) - bool(_NUMBER_REGEX[","].match(cell)) for cell in cells)
     return None if not votes else "." if votes > 0 else ","
 
 
 def to_numbers(values: pa.Array, name: str, mark: str | None) -> np.ndarray:
-    """A column as floats with NaN for all else. `mark` settles a column that fits both decimal marks."""
+    """A column as floats, with NaN where a cell is no number. `mark` is used if both decimal marks fit."""
     kind = values.type
     if pa.types.is_floating(kind) and kind.bit_width >= 32:
         return values.to_numpy(zero_copy_only=False)
@@ -55,16 +55,16 @@ def to_numbers(values: pa.Array, name: str, mark: str | None) -> np.ndarray:
             return np.full(len(values), np.nan)
         return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
-    coded = pc.dictionary_encode(values.fill_null(""))
-    cells = _without_unit(_tidy(coded.dictionary))
+    encoded = pc.dictionary_encode(values.fill_null(""))
+    cells = _without_unit(_normalise(encoded.dictionary))
     fits = {mark: pc.match_substring_regex(cells, pattern) for mark, pattern in NUMBER.items()}
-    lead = fits["."].true_count - fits[","].true_count
-    mark = ("." if lead > 0 else ",") if lead else mark
+    margin = fits["."].true_count - fits[","].true_count
+    mark = ("." if margin > 0 else ",") if margin else mark
     if mark is None:
-        unclear = cells.filter(pc.and_(fits["."], pc.match_substring(cells, ",")))
-        if len(unclear):
+        ambiguous = cells.filter(pc.and_(fits["."], pc.match_substring(cells, ",")))
+        if len(ambiguous):
             raise InputError(
-                f"In the column {name!r}, {unclear[0].as_py()!r} may have a decimal comma or a comma "
+                f"In the column {name!r}, {ambiguous[0].as_py()!r} may have a decimal comma or a comma "
                 "between thousands. Say which with --decimal comma or --decimal point."
             )
         mark = "."
@@ -78,7 +78,7 @@ def to_numbers(values: pa.Array, name: str, mark: str | None) -> np.ndarray:
     words = pc.utf8_lower(cells)
     for number, spellings in enumerate((FALSE, TRUE)):
         numbers[pc.is_in(words, pa.array(spellings)).to_numpy(zero_copy_only=False)] = number
-    return numbers[coded.indices.to_numpy()]
+    return numbers[encoded.indices.to_numpy()]
 
 
 def _without_unit(cells: pa.Array) -> pa.Array:
@@ -93,8 +93,8 @@ def _without_unit(cells: pa.Array) -> pa.Array:
     return cells if unit != "m" and unit.lower() in SECONDS else pc.coalesce(numbers, cells)
 
 
-def _tidy(text: pa.Array) -> pa.Array:
-    """Without padding, no-break spaces and full-width digits."""
+def _normalise(text: pa.Array) -> pa.Array:
+    """The text without padding, no-break spaces and full-width digits."""
     if pc.string_is_ascii(text).false_count:
         text = pc.replace_substring_regex(text, "[\xa0\u202f]", " ")
         wide = pc.match_substring_regex(text, "[\uff10-\uff19]")
@@ -102,29 +102,31 @@ def _tidy(text: pa.Array) -> pa.Array:
     return pc.utf8_trim(pc.utf8_trim_whitespace(text), "\0")
 
 
-def to_labels(values: pa.Array) -> tuple[np.ndarray, list[str]]:
-    """A column as each row's index among its labels, in order of first use; -1 where it is empty."""
-    coded = pc.dictionary_encode(_tidy(values.cast(pa.string())).fill_null(""))
-    labels = coded.dictionary.to_pylist()
+def factorise(values: pa.Array) -> tuple[np.ndarray, list[str]]:
+    """Each row's index among the column's labels (-1 if empty), and the labels in order of first use."""
+    encoded = pc.dictionary_encode(_normalise(values.cast(pa.string())).fill_null(""))
+    labels = encoded.dictionary.to_pylist()
     real = np.array([label.lower() not in ("", "nan", "null") for label in labels], bool)
     index = np.where(real, np.cumsum(real) - 1, -1)
-    return index[coded.indices.to_numpy()], [label for label, kept in zip(labels, real, strict=True) if kept]
+    return index[encoded.indices.to_numpy()], [
+        label for label, kept in zip(labels, real, strict=True) if kept
+    ]
 
 
 def is_filled(values: pa.Array) -> np.ndarray:
     """Whether each cell holds anything, be it a number or a word."""
-    return to_labels(values)[0] >= 0
+    return factorise(values)[0] >= 0
 
 
-def spread(name: str, values: pa.Array) -> dict[str, pa.Array]:
+def flatten(name: str, values: pa.Array) -> dict[str, pa.Array]:
     """A column of vectors or records as a column per component. Any other column stays as it is."""
     kind = values.type
     if pa.types.is_dictionary(kind):
-        return spread(name, values.dictionary_decode())
+        return flatten(name, values.dictionary_decode())
     if isinstance(values, pa.ExtensionArray):
-        return spread(name, values.storage)
+        return flatten(name, values.storage)
     if pa.types.is_string_view(kind):
-        return spread(name, values.cast(pa.string()))
+        return flatten(name, values.cast(pa.string()))
     if pa.types.is_struct(kind):
         parts = {f"{name}_{field.name}": part for field, part in zip(kind, values.flatten(), strict=True)}
     elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
@@ -137,7 +139,7 @@ def spread(name: str, values: pa.Array) -> dict[str, pa.Array]:
         return _components(name, cells)
     else:
         return {name: values}
-    return {key: column for part in parts.items() for key, column in spread(*part).items()}
+    return {key: column for part in parts.items() for key, column in flatten(*part).items()}
 
 
 def _looks_like_vectors(values: pa.Array) -> bool:
@@ -152,19 +154,19 @@ def _components(name: str, lists: pa.Array) -> dict[str, pa.Array]:
     width = int(np.bincount(lengths, weights=lengths > 0, minlength=1).argmax())
     flat = lists.flatten()
     refuse_images(name, width * (len(flat[0]) if len(flat) and isinstance(flat[0], pa.ListScalar) else 1))
-    begins, odd = np.cumsum(lengths) - lengths, lengths != width
-    parts = [flat.take(pa.array(begins + i, mask=odd)) for i in range(width)]
+    begins, ragged = np.cumsum(lengths) - lengths, lengths != width
+    parts = [flat.take(pa.array(begins + i, mask=ragged)) for i in range(width)]
     return {name: parts[0]} if width == 1 else {f"{name}_{i}": part for i, part in enumerate(parts)}
 
 
 def refuse_images(name: str, width: int) -> None:
-    if width > WIDEST_VECTOR:
+    if width > MAX_VECTOR_WIDTH:
         raise InputError(
-            f"{name!r} holds {width:,} values a step, and raycal takes up to {WIDEST_VECTOR:,}. "
+            f"{name!r} holds {width:,} values a step, and raycal takes up to {MAX_VECTOR_WIDTH:,}. "
             "Reduce images to a few features first."
         )
 
 
-def has_gaps(values: np.ndarray) -> bool:
-    """Whether any is NaN, without an array of flags."""
+def has_nan(values: np.ndarray) -> bool:
+    """Whether any value is NaN, without allocating a mask."""
     return bool(np.isnan(values.min(initial=0)))

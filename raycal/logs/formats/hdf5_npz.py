@@ -1,4 +1,4 @@
-"""Data sets of named arrays: Minari, D4RL-style and d3rlpy's HDF5, and npz."""
+"""HDF5 and npz files of named arrays, as Minari, D4RL, d3rlpy and Stable Baselines write them."""
 
 import json
 import re
@@ -11,15 +11,15 @@ import pyarrow as pa
 
 from raycal.errors import InputError
 from raycal.logs.formats.cells import refuse_images
-from raycal.logs.formats.raw_table import Piece, check_size
-from raycal.logs.formats.sources import File
-from raycal.logs.names import is_usual, natural
+from raycal.logs.formats.raw_table import Chunk, check_size
+from raycal.logs.formats.sources import LogFile
+from raycal.logs.names import name_suggests, natural_key
 from raycal.logs.options import LogOptions
 
-_EXTRAS = re.compile(r"(infos?|metadata)(/|$)")
+_METADATA = re.compile(r"(infos?|metadata)(/|$)")
 
 
-def read_npz(file: File, _options: LogOptions) -> Iterator[Piece]:
+def read_npz(file: LogFile, _options: LogOptions) -> Iterator[Chunk]:
     arrays = {}
     with np.lib.npyio.NpzFile(file.seekable(), allow_pickle=False) as archive:
         assert archive.zip is not None
@@ -28,15 +28,15 @@ def read_npz(file: File, _options: LogOptions) -> Iterator[Piece]:
             try:
                 arrays[name] = np.asarray(archive[name])
             except ValueError:
-                if not _EXTRAS.match(name):
+                if not _METADATA.match(name):
                     raise InputError(
                         f"In {file}, {name!r} holds pickled objects, and loading a pickle can run code. "
                         "Save it as an array of numbers."
                     ) from None
-    yield Piece(_columns(arrays))
+    yield Chunk(_columns(arrays))
 
 
-def read_hdf5(file: File, _options: LogOptions) -> Iterator[Piece]:
+def read_hdf5(file: LogFile, _options: LogOptions) -> Iterator[Chunk]:
     import h5py
 
     with h5py.File(file.seekable(), "r") as store:
@@ -46,18 +46,18 @@ def read_hdf5(file: File, _options: LogOptions) -> Iterator[Piece]:
             raise InputError(f"{file} is in pandas' own HDF5 layout. Save the DataFrame as Parquet.")
         found = {name: item for name, item in found.items() if item.shape and not item.external}
         check_size(sum(item.size for item in found.values()))
-        episodes = _episodes(found)
+        episodes = _group_by_episode(found)
         if not episodes:
-            yield Piece(_columns(found))
+            yield Chunk(_columns(found))
         folder = file.path.parent if file.path.name == "main_data.hdf5" else None
         limit = minari_limit(folder, store.attrs.get("env_spec"))
-        for number, key in enumerate(sorted(episodes, key=natural)):
+        for number, key in enumerate(sorted(episodes, key=natural_key)):
             columns = _columns(episodes[key])
             count = len(next(iter(columns.values()), []))
             if "terminated" in episodes[key] and "terminated" not in columns:
                 terminated = bool(store[f"terminated_{key}"][()])  # d3rlpy stores one flag for the episode
                 columns["terminated"] = pa.array((np.arange(count) == count - 1) & terminated)
-            yield Piece(columns | episode_columns(count, number, limit))
+            yield Chunk(columns | episode_columns(count, number, limit))
 
 
 def episode_columns(rows: int, episode: int, time_limit: int | None) -> dict[str, pa.Array]:
@@ -66,7 +66,7 @@ def episode_columns(rows: int, episode: int, time_limit: int | None) -> dict[str
     return {name: pa.array(np.full(rows, value)) for name, value in constants.items()}
 
 
-def _episodes(found: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _group_by_episode(found: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Arrays by episode, where there is a group for each (Minari) or a number after each name (d3rlpy 2)."""
     episodes: dict[str, dict[str, Any]] = {}
     for path, item in found.items():
@@ -86,15 +86,17 @@ def minari_limit(folder: Path | None, spec: str | None = None) -> int | None:
 
 def _columns(arrays: Mapping[str, Any]) -> dict[str, pa.Array]:
     """A column for each component of the arrays that have a row per step, or one more for states."""
-    arrays = {name: item for name, item in arrays.items() if item.shape and not _EXTRAS.match(name)}
-    lengths = [len(item) for name, item in arrays.items() if is_usual("action", name)]
+    arrays = {name: item for name, item in arrays.items() if item.shape and not _METADATA.match(name)}
+    lengths = [len(item) for name, item in arrays.items() if name_suggests("action", name)]
     count = max(lengths or [len(item) for item in arrays.values()], default=0)
     columns = {}
     for path, item in arrays.items():
         name, width = path.replace("/", "_"), int(np.prod(item.shape[1:]))
         extra = len(item) - count
-        if extra and not (extra == 1 and is_usual("state", name)):
-            if any(is_usual(role, name) for role in ("state", "reward", "done", "terminated", "truncated")):
+        if extra and not (extra == 1 and name_suggests("state", name)):
+            if any(
+                name_suggests(role, name) for role in ("state", "reward", "done", "terminated", "truncated")
+            ):
                 raise InputError(f"{path!r} has {len(item):,} rows, but there are {count:,} steps.")
             continue
         refuse_images(path, width)

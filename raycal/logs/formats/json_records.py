@@ -11,25 +11,25 @@ import pyarrow as pa
 
 from raycal.errors import InputError
 from raycal.logs.formats.delimited import open_text
-from raycal.logs.formats.raw_table import Piece
-from raycal.logs.formats.sources import File
+from raycal.logs.formats.raw_table import Chunk
+from raycal.logs.formats.sources import LogFile
 from raycal.logs.options import LogOptions
 
-LINES_AT_ONCE = 100_000
+LINES_PER_CHUNK = 100_000
 
 
-def read_json(file: File, options: LogOptions) -> Iterator[Piece]:
+def read_json(file: LogFile, options: LogOptions) -> Iterator[Chunk]:
     with open_text(file, options) as stream:
         numbered = ((number, line.strip("\ufeff \t\n")) for number, line in enumerate(stream, 1))
         lines = (item for item in numbered if item[1])
-        batch = list(islice(lines, LINES_AT_ONCE))
+        batch = list(islice(lines, LINES_PER_CHUNK))
         if batch and (batch[0][1].startswith("[") or batch[0][1] == "{"):
             document = json.loads("\n".join(line for _, line in [*batch, *lines]))
-            yield _piece(list(enumerate(document if isinstance(document, list) else [document], 1)))
+            yield _to_chunk(list(enumerate(document if isinstance(document, list) else [document], 1)))
             return
         while batch:
-            yield _piece([(number, _parse(line)) for number, line in batch])
-            batch = list(islice(lines, LINES_AT_ONCE))
+            yield _to_chunk([(number, _parse(line)) for number, line in batch])
+            batch = list(islice(lines, LINES_PER_CHUNK))
 
 
 def _parse(line: str) -> Any:
@@ -39,7 +39,7 @@ def _parse(line: str) -> Any:
         return None
 
 
-def _piece(records: list[tuple[int, Any]]) -> Piece:
+def _to_chunk(records: list[tuple[int, Any]]) -> Chunk:
     columns: dict[str, list[Any]] = defaultdict(list)
     lines: list[int] = []
     skipped = []
@@ -47,16 +47,16 @@ def _piece(records: list[tuple[int, Any]]) -> Piece:
         if not isinstance(record, dict):
             skipped.append((line, "not a JSON object"))
             continue
-        batch = _batch(record)
+        batch = _record_columns(record)
         for name, values in batch.items():
             columns[name] += [None] * (len(lines) - len(columns[name])) + values
         lines += [line] * len(next(iter(batch.values()), []))
     for values in columns.values():
         values += [None] * (len(lines) - len(values))
-    return Piece({name: to_array(values) for name, values in columns.items()}, np.array(lines), skipped, ".")
+    return Chunk({name: to_array(values) for name, values in columns.items()}, np.array(lines), skipped, ".")
 
 
-def _batch(record: dict[str, Any]) -> dict[str, list[Any]]:
+def _record_columns(record: dict[str, Any]) -> dict[str, list[Any]]:
     """A record as columns: one row, unless it holds a list of rewards or nothing but lists."""
     if record.get("type") == "MultiAgentBatch":
         policies = list(record.get("policy_batches", {}).values())
@@ -74,10 +74,10 @@ def _batch(record: dict[str, Any]) -> dict[str, list[Any]]:
 
 
 def to_array(values: Any) -> pa.Array:
-    """Python objects as a column; as text, if they are of several kinds."""
+    """Python objects as an Arrow array, or as text if their types are mixed."""
     try:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
-        plain = [value.tolist() if hasattr(value, "tolist") else value for value in values]
-        return pa.array([None if value is None else str(value) for value in plain], pa.string())
+        objects = [value.tolist() if hasattr(value, "tolist") else value for value in values]
+        return pa.array([None if value is None else str(value) for value in objects], pa.string())
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

@@ -1,4 +1,4 @@
-"""The file formats, by suffix. A reader yields a file's rows in pieces."""
+"""The reader for each file suffix. To add a format, enter a reader that yields Chunks in `FORMATS`."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -12,16 +12,16 @@ from raycal.logs.formats.delimited import read_delimited
 from raycal.logs.formats.hdf5_npz import read_hdf5, read_npz
 from raycal.logs.formats.json_records import read_json, to_array
 from raycal.logs.formats.parquet import read_arrow, read_parquet
-from raycal.logs.formats.raw_table import Piece, Table, check_size
+from raycal.logs.formats.raw_table import Chunk, RawTable, check_size
 from raycal.logs.formats.sniffer import NoTableError
-from raycal.logs.formats.sources import File, list_files
+from raycal.logs.formats.sources import LogFile, list_files
 from raycal.logs.formats.spreadsheet import read_workbook
-from raycal.logs.names import distinct
+from raycal.logs.names import unique_names
 from raycal.logs.options import LogOptions
 
 PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
-_PACKED_PICKLE = "BCJNG"  # how an LZ4 frame begins in base 64
-FORMATS: dict[str, Callable[[File, LogOptions], Iterator[Piece]]] = {
+_PICKLE_PREFIX = "BCJNG"  # how an LZ4 frame begins in base 64
+FORMATS: dict[str, Callable[[LogFile, LogOptions], Iterator[Chunk]]] = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".dat"], read_delimited),
     **dict.fromkeys([".parquet", ".pq"], read_parquet),
     **dict.fromkeys([".arrow", ".feather"], read_arrow),
@@ -32,16 +32,17 @@ FORMATS: dict[str, Callable[[File, LogOptions], Iterator[Piece]]] = {
 }
 
 
-def read_table(source: Any, options: LogOptions) -> Table:
+def read_table(source: Any, options: LogOptions) -> RawTable:
+    """Read a DataFrame, or all files under one or more paths, into one table."""
     if hasattr(source, "iloc"):
-        return Table([("the DataFrame", _read_frame(source))], options)
+        return RawTable([("the DataFrame", _read_frame(source))], options)
     files = list_files(source if isinstance(source, list | tuple) and source else [source], FORMATS)
     if len(files) > 1:
-        check_size(sum(map(_stated_size, files)))
-    table = Table(((str(file), _read_file(file, options, len(files) == 1)) for file in files), options)
+        check_size(sum(map(_size_from_metadata, files)))
+    table = RawTable(((str(file), _read_file(file, options, len(files) == 1)) for file in files), options)
     for name, values in table.columns.items():
         first = values[0].as_py() if values.type in (pa.string(), pa.binary(), pa.large_string()) else None
-        if name in ("obs", "item") and (isinstance(first, bytes) or str(first).startswith(_PACKED_PICKLE)):
+        if name in ("obs", "item") and (isinstance(first, bytes) or str(first).startswith(_PICKLE_PREFIX)):
             raise InputError(
                 f"In {table.name}, {name!r} holds packed pickles, and loading a pickle can run code. Have "
                 "RLlib write plain columns: output_compress_columns=[] and output_write_episodes=False."
@@ -49,9 +50,9 @@ def read_table(source: Any, options: LogOptions) -> Table:
     return table
 
 
-def _stated_size(file: File) -> int:
-    """The values in a file whose format tells without reading them, and else 0."""
-    if FORMATS.get(file.suffix) is not read_parquet or file.packed:
+def _size_from_metadata(file: LogFile) -> int:
+    """The number of values in a Parquet file, without reading them; 0 for any other file."""
+    if FORMATS.get(file.suffix) is not read_parquet or file.compressed:
         return 0
     try:
         metadata = pyarrow.parquet.read_metadata(file.path)
@@ -60,15 +61,15 @@ def _stated_size(file: File) -> int:
     return int(metadata.num_rows * metadata.num_columns)
 
 
-def _read_file(file: File, options: LogOptions, alone: bool) -> Iterator[Piece]:
+def _read_file(file: LogFile, options: LogOptions, is_only_file: bool) -> Iterator[Chunk]:
     if file.suffix in PICKLES:
         raise InputError(f"{file} is a pickle, and loading one can run code. Save the log as Parquet or npz.")
     try:
         yield from FORMATS.get(file.suffix, read_delimited)(file, options)
     except NoTableError:
-        if alone:
+        if is_only_file:
             raise
-        yield Piece({}, note=f"{file} holds no table of numbers, and was not read.")
+        yield Chunk({}, note=f"{file} holds no table of numbers, and was not read.")
     except (InputError, MemoryError):
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.
@@ -76,7 +77,7 @@ def _read_file(file: File, options: LogOptions, alone: bool) -> Iterator[Piece]:
         raise InputError(f"Cannot read {file} as a {file.suffix or 'text'} file: {cause[:200]}") from error
 
 
-def _read_frame(frame: Any) -> Iterator[Piece]:
+def _read_frame(frame: Any) -> Iterator[Chunk]:
     frame = frame.to_frame() if frame.ndim == 1 else frame
     check_size(frame.size)
     names = [" ".join(map(str, name)) if isinstance(name, tuple) else name for name in frame.columns]
@@ -85,4 +86,4 @@ def _read_frame(frame: Any) -> Iterator[Piece]:
         index = frame.index.get_level_values(level)
         if name not in names and (name is not None or index.dtype.kind in "MmO"):
             names, columns = ["index" if name is None else name, *names], [index, *columns]
-    yield Piece(dict(zip(distinct(names), map(to_array, columns), strict=True)))
+    yield Chunk(dict(zip(unique_names(names), map(to_array, columns), strict=True)))

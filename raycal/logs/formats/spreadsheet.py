@@ -8,18 +8,18 @@ from typing import Any
 
 from raycal.errors import InputError
 from raycal.logs.formats.delimited import read_text
-from raycal.logs.formats.raw_table import Piece
-from raycal.logs.formats.sources import File
-from raycal.logs.names import is_usual
+from raycal.logs.formats.raw_table import Chunk
+from raycal.logs.formats.sources import LogFile
+from raycal.logs.names import name_suggests
 from raycal.logs.options import LogOptions
 
 
-def read_workbook(file: File, options: LogOptions) -> Iterator[Piece]:
+def read_workbook(file: LogFile, options: LogOptions) -> Iterator[Chunk]:
     """The largest sheet, and the others that have its columns, or other sensors over time."""
     from python_calamine import CalamineError, CalamineWorkbook
 
-    sheets: dict[str, list[Piece]] = {}
-    refusal = None
+    sheets: dict[str, list[Chunk]] = {}
+    first_error = None
     try:
         book = CalamineWorkbook.from_object(file.seekable())
     except CalamineError as error:
@@ -31,29 +31,29 @@ def read_workbook(file: File, options: LogOptions) -> Iterator[Piece]:
         for name in book.sheet_names:
             text = io.StringIO()
             rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-            csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(_cells, rows))
+            csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(_whole_as_int, rows))
             text.seek(0)
             try:
-                if pieces := list(read_text(text, f"{file}, sheet {name!r}", options)):
-                    sheets[name] = pieces
+                if chunks := list(read_text(text, f"{file}, sheet {name!r}", options)):
+                    sheets[name] = chunks
             except InputError as error:
-                refusal = refusal or error
-    if refusal and not sheets:
-        raise refusal
-    largest = max(sheets.values(), key=lambda pieces: sum(sum(map(len, p.columns.values())) for p in pieces))
-    for name, pieces in sheets.items():
-        shared = pieces[0].columns.keys() & largest[0].columns.keys()
-        timed = any(is_usual("time", column) or is_usual("date", column) for column in shared)
-        is_summary = 2 * _rows(pieces) < _rows(largest)
-        if pieces[0].columns.keys() == largest[0].columns.keys() or (timed and not is_summary):
-            yield from (replace(piece, sheet=name if len(sheets) > 1 else None) for piece in pieces)
+                first_error = first_error or error
+    if first_error and not sheets:
+        raise first_error
+    largest = max(sheets.values(), key=lambda chunks: sum(sum(map(len, p.columns.values())) for p in chunks))
+    for name, chunks in sheets.items():
+        shared = chunks[0].columns.keys() & largest[0].columns.keys()
+        shares_time = any(name_suggests("time", column) or name_suggests("date", column) for column in shared)
+        is_summary = 2 * _rows(chunks) < _rows(largest)
+        if chunks[0].columns.keys() == largest[0].columns.keys() or (shares_time and not is_summary):
+            yield from (replace(chunk, sheet=name if len(sheets) > 1 else None) for chunk in chunks)
         else:
-            yield Piece({}, note=f"The sheet {name!r} has other columns than the largest, and was not read.")
+            yield Chunk({}, note=f"The sheet {name!r} has other columns than the largest, and was not read.")
 
 
-def _rows(pieces: list[Piece]) -> int:
-    return sum(len(piece.lines) for piece in pieces if piece.lines is not None)
+def _rows(chunks: list[Chunk]) -> int:
+    return sum(len(chunk.lines) for chunk in chunks if chunk.lines is not None)
 
 
-def _cells(row: list[Any]) -> list[Any]:
+def _whole_as_int(row: list[Any]) -> list[Any]:
     return [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row]

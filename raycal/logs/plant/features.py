@@ -1,71 +1,71 @@
-"""Which sensors an agent observes, and the features made from them (Coblin 6.2.1)."""
+"""Feature selection, and the features derived from sensors: modes and memory traces (Coblin 6.2.1)."""
 
 import re
 from collections.abc import Collection
 
 import numpy as np
 
-from raycal.logs.formats.cells import has_gaps
-from raycal.logs.names import plain, without_unit
+from raycal.logs.formats.cells import has_nan
+from raycal.logs.names import snake_case, without_unit
 
 COUNTER = "a counter or clock"
-_COUNTER = re.compile(
+_COUNTER_NAME = re.compile(
     r"count|total|cum|time|zeit|date|datum|record|hours|seconds|sekunden|stunden|index|^id$"
 )
-_CLOCK = re.compile(
+_CALENDAR_NAME = re.compile(
     r"(year|month|week|day|weekday|hour|minute|second)(_?of_?(day|week|year))?|step|row|unnamed_0|index_level_0"
 )
 
 
-def why_useless(name: str, values: np.ndarray) -> str | None:
-    """Why a column of readings says nothing about the plant's state, if so."""
-    if has_gaps(values):
-        absent = np.isnan(values)
-        if absent.mean() > 0.5:
-            return "no readings" if absent.all() else f"mostly missing ({absent.mean():.0%})"
-        values = values[~absent]
+def drop_reason(name: str, values: np.ndarray) -> str | None:
+    """Why a column says nothing about the state (missing, constant or a counter), or None to keep it."""
+    if has_nan(values):
+        missing = np.isnan(values)
+        if missing.mean() > 0.5:
+            return "no readings" if missing.all() else f"mostly missing ({missing.mean():.0%})"
+        values = values[~missing]
     # Most sensors show at once that they rise and fall.
     head = np.diff(values[:2000])
-    is_clock = _CLOCK.fullmatch(plain(without_unit(name)))
-    if not is_clock and min(np.sum(head > 0), np.sum(head < 0)) > 50:
+    is_calendar = _CALENDAR_NAME.fullmatch(snake_case(without_unit(name)))
+    if not is_calendar and min(np.sum(head > 0), np.sum(head < 0)) > 50:
         return None
     if values.min() == values.max():
         return f"constant ({values[0]:g})"
-    return COUNTER if is_clock or _counts(name, values) else None
+    return COUNTER if is_calendar or _is_counter(name, values) else None
 
 
-def _counts(name: str, values: np.ndarray) -> bool:
-    """Whether a column only grows, apart from rare resets. A heating curve does too, but otherwise."""
+def _is_counter(name: str, values: np.ndarray) -> bool:
+    """Whether a column grows like a counter, apart from rare resets, and not like a heating curve."""
     steps = np.diff(values)
     rises, falls = steps[steps > 0], int(np.sum(steps < 0))
     if len(rises) < 50 * falls:
         return False
     # Unix times are too large for float32 to show their steps.
-    if _COUNTER.search(plain(name)) or values[0] > 1e8:
+    if _COUNTER_NAME.search(snake_case(name)) or values[0] > 1e8:
         return True
     regular = len(rises) >= max(5, len(steps) / 2) and np.ptp(rises) <= 0.02 * rises.mean()
-    whole = len(rises) >= 20 and np.array_equal(values, np.rint(values))
+    integers = len(rises) >= 20 and np.array_equal(values, np.rint(values))
     if falls:
-        return bool(whole and (regular or len(rises) >= 1000 * falls))
+        return bool(integers and (regular or len(rises) >= 1000 * falls))
     # A quantised heating curve levels off, while a meter keeps rising.
-    lasting = values[-1] - values[len(values) * 2 // 3] > 0.1 * (values[-1] - values[0])
-    return bool(regular or (len(rises) >= 20 and lasting) or (whole and len(rises) >= 200))
+    still_rising = values[-1] - values[len(values) * 2 // 3] > 0.1 * (values[-1] - values[0])
+    return bool(regular or (len(rises) >= 20 and still_rising) or (integers and len(rises) >= 200))
 
 
-def thin_out(absent: dict[str, np.ndarray], needed: Collection[str]) -> dict[str, str]:
+def sparse_columns(missing: dict[str, np.ndarray], required: Collection[str]) -> dict[str, str]:
     """The columns to drop, worst first, so that at least half of the rows have every reading."""
     dropped = {}
-    lacking = np.sum(list(absent.values()), axis=0, dtype=np.int32)
-    for name in sorted(absent.keys() - needed, key=lambda name: (-absent[name].sum(), name)):
+    lacking = np.sum(list(missing.values()), axis=0, dtype=np.int32)
+    for name in sorted(missing.keys() - required, key=lambda name: (-missing[name].sum(), name)):
         if np.mean(lacking > 0) <= 0.5:
             break
-        lacking -= absent[name]
-        dropped[name] = f"missing in {absent[name].mean():.0%} of rows, which with others leaves too few"
+        lacking -= missing[name]
+        dropped[name] = f"missing in {missing[name].mean():.0%} of rows, which with others leaves too few"
     return dropped
 
 
-def suspect_sentinel(values: np.ndarray) -> float | None:
-    """A value such as -9999 that lies far from all other readings."""
+def find_sentinel(values: np.ndarray) -> float | None:
+    """An outlier such as -9999 that probably marks a missing reading, if there is one."""
     for extreme in (np.fmin.reduce(values), np.fmax.reduce(values)):
         if re.fullmatch(r"-?(9{3,}\.?9*|8{3,}\.?8*|3276[78])|-99(\.9+)?", f"{extreme:g}"):
             others = values[(values != extreme) & ~np.isnan(values)]
@@ -77,17 +77,15 @@ def suspect_sentinel(values: np.ndarray) -> float | None:
 def encode_mode(
     name: str, codes: np.ndarray, labels: dict[float, str], first: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """A 0/1 column for each mode, and the steps since the mode or the episode began."""
-    columns = {
-        f"{name} = {label}": (codes == np.float32(code)).astype(np.float32) for code, label in labels.items()
-    }
+    """A one-hot column for each mode, and the steps since the mode or the episode began."""
+    columns = {f"{name} = {labels[code]}": (codes == np.float32(code)).astype(np.float32) for code in labels}
     step = np.arange(len(codes))
     began = np.maximum.accumulate(np.where(first | (np.diff(codes, prepend=np.nan) != 0), step, 0))
     return columns | {f"{name} age": (step - began).astype(np.float32)}
 
 
 def memory_trace(values: np.ndarray, decay: float, first: np.ndarray) -> np.ndarray:
-    """z = decay z + (1 - decay) x, starting from the first reading of each episode."""
+    """The exponential moving average z = decay z + (1 - decay) x, restarted where `first` is true."""
     from scipy.signal import lfilter
 
     values = np.nan_to_num(values.astype(float))

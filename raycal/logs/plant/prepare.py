@@ -1,180 +1,172 @@
-"""A plant log as a continuing Log: sensors, and where they are named, actions and a reward."""
+"""Preparing a plant log: resample each sensor, select and derive features, and split at gaps."""
 
 from typing import Any
 
 import numpy as np
 
 from raycal.errors import InputError
-from raycal.logs.actions import FEW_VALUES, levels
-from raycal.logs.build import side_by_side
+from raycal.logs.actions import MAX_LEVELS, Labels, discrete_levels
+from raycal.logs.build import stack_columns
 from raycal.logs.expression import columns_in
-from raycal.logs.formats.cells import has_gaps
-from raycal.logs.formats.raw_table import Table
+from raycal.logs.formats.cells import has_nan
+from raycal.logs.formats.raw_table import RawTable
 from raycal.logs.log import Log
-from raycal.logs.names import is_usual
-from raycal.logs.plant.features import (
-    COUNTER,
-    encode_mode,
-    memory_trace,
-    suspect_sentinel,
-    thin_out,
-    why_useless,
-)
+from raycal.logs.names import name_suggests
+from raycal.logs.plant import features
 from raycal.logs.plant.sensors import Sensors
 from raycal.logs.roles import Roles
-from raycal.logs.time.parsing import Stamps
-from raycal.logs.time.resampling import Series, Timeline
+from raycal.logs.time.parsing import Timestamps
+from raycal.logs.time.resampling import Signal
 
-MOST_MODES = 2 * FEW_VALUES
+MAX_MODES = 2 * MAX_LEVELS
 Columns = dict[str, np.ndarray]
 
 
-def read_stream(
-    table: Table, stamps: Stamps | None, fitted: dict[str, Any], after: float | None
+def read_plant_log(
+    table: RawTable, stamps: Timestamps | None, fitted: dict[str, Any], after: float | None
 ) -> tuple[Log, Roles]:
-    """The log with continuous actions. What `fitted` lacks is decided from the table, and entered in it."""
+    """A continuing Log with actions not yet discretised. Decisions that `fitted` lacks are added to it."""
     options = table.options
     if options.time_limit is not None:
         raise InputError("--time-limit is for logs of episodes, and this is a plant log, which has no end.")
     sensors = Sensors(table, stamps, fitted.get("period") or options.period, after)
-    line, labels = sensors.timeline, fitted.setdefault("labels", {})
+    resampler = sensors.resampler
     roles = Roles.find(sensors.names, options)
-    rewarding = [roles.reward] if roles.reward else columns_in(roles.expression)
-    if rewarding and set(rewarding) <= set(roles.disturbances):
+    in_reward = [roles.reward] if roles.reward else columns_in(roles.expression)
+    if in_reward and set(in_reward) <= set(roles.disturbances):
         table.note("The reward depends only on disturbances, so no action can change it.")
     observed = roles.observed([name for name in sensors.names if name not in roles.actions], table, fitted)
 
-    actions = {name: _action(line, sensors.take(name, labels), options.bins) for name in roles.actions}
-    columns, rewards = _readings(sensors, observed, roles, fitted)
-    sensors.check_repeats()
-    table.notes += sensors.qualities.notes()
+    actions = {name: _resample_action(sensors, name, fitted["labels"]) for name in roles.actions}
+    columns, rewards = _observations(sensors, observed, roles, fitted)
+    sensors.check_duplicates()
+    table.notes += sensors.quality.notes()
 
-    usable = _complete_rows(table, columns, actions, roles.needed, settled="columns" in fitted)
-    fitted |= {"columns": list(columns), "period": line.period}
-    leads = usable[:-1] & usable[1:] & line.follows[1:]
+    usable = _complete_rows(table, columns, actions, roles.required, fixed="columns" in fitted)
+    fitted |= {"columns": list(columns), "period": resampler.period}
+    valid = usable[:-1] & usable[1:] & resampler.follows[1:]
     if rewards is not None:
-        leads &= ~np.isnan(rewards[:-1])
-    if not leads.any():
+        valid &= ~np.isnan(rewards[:-1])
+    if not valid.any():
         raise InputError(
             f"No two successive rows of {table.name} have all their readings. Let readings stand in for "
             "longer with --hold, or leave out sparse columns with --drop."
         )
-    reached, leaves = np.append(False, leads), np.append(leads, False)
-    rows = np.flatnonzero(reached | leaves)
-    columns = _with_features(columns, ~reached, roles, table, fitted)
-    bounds = np.append(np.flatnonzero(~reached[rows]), len(rows))
+    has_previous, has_next = np.append(False, valid), np.append(valid, False)
+    rows = np.flatnonzero(has_previous | has_next)
+    columns = _with_features(columns, ~has_previous, roles, options.trace, fitted)
+    bounds = np.append(np.flatnonzero(~has_previous[rows]), len(rows))
     if roles.target is not None:
         rewards = np.append(columns[roles.target][1:], np.float32(0))
     log = Log(
-        states=side_by_side(list(columns.values()), rows),
+        states=stack_columns(list(columns.values()), rows),
         columns=tuple(columns),
         bounds=bounds,
         terminated=np.zeros(len(bounds) - 1, bool),
         resets=np.arange(len(bounds) - 1) == 0,
         continuing=True,
-        actions=side_by_side(list(actions.values()), np.flatnonzero(leads)) if actions else None,
+        actions=stack_columns(list(actions.values()), np.flatnonzero(valid)) if actions else None,
         action_columns=tuple(roles.actions),
-        rewards=None if rewards is None else rewards[leaves],
-        times=None if line.shown is None else line.shown[rows],
-        period=line.period,
+        rewards=None if rewards is None else rewards[has_next],
+        times=None if resampler.timestamps is None else resampler.timestamps[rows],
+        period=resampler.period,
     )
     return log, roles
 
 
-def _readings(
+def _observations(
     sensors: Sensors, observed: list[str], roles: Roles, fitted: dict[str, Any]
 ) -> tuple[Columns, np.ndarray | None]:
-    """The observations that are worth keeping, and the reward column if there is one, at each step."""
-    table, line, zero = sensors.table, sensors.timeline, sensors.table.options.fill == "zero"
+    """The resampled observations that are worth keeping, and the reward column if there is one."""
+    table, resampler, zero = sensors.table, sensors.resampler, sensors.table.options.fill == "zero"
     columns: Columns = {}
     counters: Columns = {}
     rewards, filled = None, 0
     for name in dict.fromkeys([*observed, *filter(None, [roles.reward])]):
-        found = sensors.take(name, fitted["labels"] if name in roles.modes else None, is_mode=True)
-        if found is None:
-            if name in roles.needed or "columns" in fitted:
+        signal = sensors.take(name, fitted["labels"] if name in roles.modes else None, is_mode=True)
+        if signal is None:
+            if name in roles.required or "columns" in fitted:
                 raise InputError(f"The column {name!r} holds text. To observe its words, give it to --mode.")
             table.dropped[name] = "text"
             continue
         if name == roles.reward:
-            rewards = line.total(found, ahead=not is_usual("plant reward", name))
-        values = line.sample(found, zero)
-        why = None if "columns" in fitted else _why_not(name, found, values, line, table)
-        if why and name == roles.target and why.startswith("constant"):
-            raise InputError(f"There is nothing to predict: {name!r} is {why}.")
-        if why and name not in roles.needed:
-            table.dropped[name] = why
-            counters |= {name: values} if why == COUNTER else {}
+            rewards = resampler.sum(signal, trailing=not name_suggests("plant reward", name))
+        values = resampler.resample(signal, zero)
+        reason = None if "columns" in fitted else _screen(sensors, name, signal, values)
+        if reason and name == roles.target and reason.startswith("constant"):
+            raise InputError(f"There is nothing to predict: {name!r} is {reason}.")
+        if reason and name not in roles.required:
+            table.dropped[name] = reason
+            counters |= {name: values} if reason == features.COUNTER else {}
         elif name in observed:
             columns[name] = values
-            if line.falls_silent(found):
-                silent = (
-                    f"{name!r} stops reporting before the log ends, and its last reading holds from there."
-                )
-                table.note(f"{silent} If the sensor failed, give --hold or --drop.", limit=20)
-            filled += 0 if values is found.values else int(np.isnan(found.values).sum())
-    if any(why.startswith("mostly missing") for why in table.dropped.values()) and not line.on_change:
+            if resampler.goes_stale(signal):
+                silent = "stops reporting before the log ends, and its last reading holds from there"
+                table.note(f"{name!r} {silent}. If the sensor failed, give --hold or --drop.", limit=20)
+            filled += 0 if values is signal.values else int(np.isnan(signal.values).sum())
+    if not resampler.on_change and any(why.startswith("mostly missing") for why in table.dropped.values()):
         table.note("If a mostly missing column is stored on change, give --hold, such as --hold 1d.")
     if filled:
-        age = f"{line.hold:g} {'rows' if line.period is None else 's'}"
+        age = f"{resampler.hold:g} {'rows' if resampler.period is None else 's'}"
         how = "zero" if zero else f"the last good one, if that is at most {age} old"
         table.note(f"{filled:,} readings are missing or no number. Each is filled with {how}.")
     if counters and not columns:
         table.note(
             "Each column that changes looks like a counter or clock. They are kept for want of others."
         )
-        table.dropped = {name: why for name, why in table.dropped.items() if name not in counters}
+        table.dropped = {name: reason for name, reason in table.dropped.items() if name not in counters}
     return columns or counters, rewards
 
 
-def _why_not(name: str, found: Series, values: np.ndarray, line: Timeline, table: Table) -> str | None:
+def _screen(sensors: Sensors, name: str, signal: Signal, resampled: np.ndarray) -> str | None:
+    """The reason to drop a sensor, or None. A likely marker of missing readings gets a note."""
     # Filling must not hide that a sensor is mostly silent, unless the user said how long a reading holds.
-    sparse = table.options.hold is None and not line.on_change and values is not found.values
-    why = why_useless(name, found.values if sparse else values)
-    if not why and (value := suspect_sentinel(values)) is not None:
-        table.note(
-            f"{name!r} sometimes reads {value:g}. If that is no reading: --missing={value:g}.", limit=20
-        )
-    return why
+    as_logged = sensors.table.options.hold is None and not sensors.resampler.on_change
+    reason = features.drop_reason(name, signal.values if as_logged else resampled)
+    if not reason and (value := features.find_sentinel(resampled)) is not None:
+        note = f"{name!r} sometimes reads {value:g}. If that is no reading: --missing={value:g}."
+        sensors.table.note(note, limit=20)
+    return reason
 
 
-def _action(line: Timeline, series: Series | None, bins: int | None) -> np.ndarray:
-    """What was done from each step to the next: the mean, or of a few settings the one held longest."""
-    assert series is not None
-    held = line.sample(series)
-    if not line.slack:
+def _resample_action(sensors: Sensors, name: str, labels: Labels) -> np.ndarray:
+    """The action during each step: its time average, or if it is discrete, the level held longest."""
+    signal, resampler = sensors.take(name, labels), sensors.resampler
+    assert signal is not None
+    held = resampler.resample(signal)
+    if not resampler.tolerance:  # the rows are the steps
         return held
-    few = levels(series.values[~np.isnan(series.values), None]) if bins is None else None
-    if few is None or not len(few):
-        return line.mean(series)
-    times, values = series.times, series.values
-    shares = [line.mean(Series(times, np.where(np.isnan(values), np.nan, values == level))) for level in few]
-    return np.where(np.isnan(held), held, few[np.argmax(shares, axis=0), 0])
+    times, values, missing = signal.times, signal.values, np.isnan(signal.values)
+    levels = discrete_levels(values[~missing, None]) if sensors.table.options.bins is None else None
+    if levels is None or not len(levels):
+        return resampler.mean(signal)
+    shares = [resampler.mean(Signal(times, np.where(missing, np.nan, values == level))) for level in levels]
+    return np.where(np.isnan(held), held, levels[np.argmax(shares, axis=0), 0])
 
 
 def _complete_rows(
-    table: Table, columns: Columns, actions: Columns, needed: list[str], settled: bool
+    table: RawTable, columns: Columns, actions: Columns, required: list[str], fixed: bool
 ) -> np.ndarray:
-    """The rows that have every reading, once the columns that would cost too many rows are dropped."""
-    absent = {name: np.isnan(own) for name, own in (columns | actions).items() if has_gaps(own)}
-    for name, lacks in absent.items():
-        if lacks.all() and (name in needed or settled):
+    """Drop sparse columns, unless the columns are `fixed`, and flag the rows that have every reading."""
+    missing = {name: np.isnan(values) for name, values in (columns | actions).items() if has_nan(values)}
+    for name, mask in missing.items():
+        if mask.all() and (name in required or fixed):
             raise InputError(f"The column {name!r} has no readings in {table.name}.")
-    if absent and not settled:
-        for name, why in thin_out(absent, needed).items():
-            table.dropped[name] = why
-            del columns[name], absent[name]
+    if missing and not fixed:
+        for name, reason in features.sparse_columns(missing, required).items():
+            table.dropped[name] = reason
+            del columns[name], missing[name]
     if not columns:
-        reasons = "; ".join(f"{name}: {why}" for name, why in list(table.dropped.items())[:5])
+        reasons = "; ".join(f"{name}: {reason}" for name, reason in list(table.dropped.items())[:5])
         raise InputError(
             f"No column of {table.name} is left to observe ({reasons or 'it has none'}). "
             "Name one with --keep, or if readings are stored on change, give --period."
         )
     usable = np.ones(len(next(iter(columns.values()))), bool)
-    for lacks in absent.values():
-        usable &= ~lacks
-    if absent:
-        worst = max(absent, key=lambda name: absent[name].sum())
+    for mask in missing.values():
+        usable &= ~mask
+    if missing:
+        worst = max(missing, key=lambda name: missing[name].sum())
         table.note(
             f"{np.sum(~usable):,} steps are left out for missing readings, most often of {worst!r}. "
             "To keep them, use --drop or a longer --hold."
@@ -183,24 +175,23 @@ def _complete_rows(
 
 
 def _with_features(
-    columns: Columns, first: np.ndarray, roles: Roles, table: Table, fitted: dict[str, Any]
+    columns: Columns, first: np.ndarray, roles: Roles, decays: list[float], fitted: dict[str, Any]
 ) -> Columns:
-    """The sensors, then traces and encoded modes. A disturbance's features are disturbances."""
-    sensors = {}
-    features: Columns = {}
+    """The sensors, then traces and encoded modes. Those derived from a disturbance are disturbances."""
+    sensors = {name: values for name, values in columns.items() if name not in roles.modes}
+    extras: Columns = {}
     for name, values in columns.items():
         if name in roles.modes:
             seen = np.unique(values[~np.isnan(values)]).tolist()
             codes = fitted.setdefault("modes", {}).setdefault(name, seen)
-            if len(codes) > MOST_MODES:
-                raise InputError(f"{name!r} takes {len(codes):,} values, too many for --mode ({MOST_MODES}).")
+            if len(codes) > MAX_MODES:
+                raise InputError(f"{name!r} takes {len(codes):,} values, too many for --mode ({MAX_MODES}).")
             words = fitted["labels"].get(name)
             labels = {code: words[int(code)] if words else f"{code:g}" for code in codes}
-            made = encode_mode(name, values, labels, first)
+            derived = features.encode_mode(name, values, labels, first)
         else:
-            sensors[name] = values
-            made = {f"{name} trace {d:g}": memory_trace(values, d, first) for d in table.options.trace}
-        features |= made
+            derived = {f"{name} trace {d:g}": features.memory_trace(values, d, first) for d in decays}
+        extras |= derived
         if name in roles.disturbances:
-            roles.disturbances += made
-    return sensors | features
+            roles.disturbances += derived
+    return sensors | extras

@@ -1,4 +1,4 @@
-"""A historian's quality columns, and the readings that they call bad."""
+"""A historian's quality codes: finding their columns, and masking the readings that they mark as bad."""
 
 import re
 from collections import Counter
@@ -10,78 +10,79 @@ import numpy as np
 import pyarrow as pa
 
 from raycal.logs.formats import cells
-from raycal.logs.formats.raw_table import Table
-from raycal.logs.names import find_all, named_in, plain, without_unit
+from raycal.logs.formats.raw_table import RawTable
+from raycal.logs.names import find_columns, named_columns, snake_case, without_unit
 
 OPC_GOOD = 192  # also the two bits of an OPC code that say good, uncertain or bad
-MOST_CODES = 32
+MAX_CODES = 32
 _NAME = re.compile(
     r"(?P<sensor>.*?)_?(opc_?)?(quality|qualität|q?status|dataintegrity|(?P<truth>validity|(?<![^_])(is_?)?"
     r"(good|valid)))(_?code|_?text)?(_\d+)?"
 )
 # As a word, or as OPC UA runs it together with the cause: BadSensorFailure.
-_GOOD, _BAD = (
-    re.compile(f"(?i:{words})(?![a-zäöü])")
-    for words in ("good|gut|valid|gültig", "bad|schlecht|invalid|ungültig")
-)
+_GOOD = re.compile("(?i:good|gut|valid|gültig)(?![a-zäöü])")
+_BAD = re.compile("(?i:bad|schlecht|invalid|ungültig)(?![a-zäöü])")
 
 
 def match_quality_name(name: str) -> re.Match[str] | None:
-    return _NAME.fullmatch(plain(name[:200]))
+    return _NAME.fullmatch(snake_case(name[:200]))
 
 
-def quality_names(table: Table, names: Collection[str]) -> list[str]:
-    """The columns that the user calls qualities, or else those named so that have no other use."""
+def quality_columns(table: RawTable, names: Collection[str]) -> list[str]:
+    """The columns given the quality role, or else those with such a name that no option uses otherwise."""
     options = table.options
     if "quality" in options.role:
-        return find_all(options.role["quality"], names, whole=True)
-    used = named_in(options) + options.mode
+        return find_columns(options.role["quality"], names, strict=True)
+    used = named_columns(options) + options.mode
     return [
         name
         for name in filter(match_quality_name, names)
-        if not any(fnmatchcase(name.casefold(), own.casefold()) or plain(name) == plain(own) for own in used)
+        if snake_case(name) not in map(snake_case, used)
+        and not any(fnmatchcase(name.casefold(), pattern.casefold()) for pattern in used)
         and not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", options.reward or "", re.IGNORECASE)
     ]
 
 
-class Qualities:
-    def __init__(self, table: Table, judged: dict[str, list[str]]) -> None:
-        """`judged` gives each quality column the columns that it speaks of."""
-        self.judged = judged
-        if table.options.bad_quality and not judged:
+class QualityFilter:
+    """Masks readings of bad quality, and counts them for the notes."""
+
+    def __init__(self, table: RawTable, covers: dict[str, list[str]]) -> None:
+        self.covers = covers  # for each quality column, the columns that it applies to
+        if table.options.bad_quality and not covers:
             table.note("--bad-quality found no quality column. Name it with --role quality=COLUMN.")
-        self._codes = {name: _Codes(table, name) for name in judged}
-        self._unclear: Counter[tuple[str, str]] = Counter()
+        self._codes = {name: _QualityCodes(table, name) for name in covers}
+        self._ambiguous: Counter[tuple[str, str]] = Counter()
         self._removed: Counter[str] = Counter()
 
     @classmethod
-    def of_wide_form(cls, table: Table, names: list[str]) -> Self:
-        """Here `Pump status` may be a sensor, so a quality must also hold what a quality holds."""
+    def for_wide_form(cls, table: RawTable, names: list[str]) -> Self:
+        """Match quality columns to sensors. `Pump status` may be a sensor, so the contents count too."""
         given = "quality" in table.options.role
-        found = [name for name in quality_names(table, names) if given or _holds_qualities(table, name)]
+        found = [name for name in quality_columns(table, names) if given or _holds_quality_codes(table, name)]
         sensors = [name for name in names if name not in found]
-        stems = {name: re.sub(r"_?(valuey?|wert|pv)$", "", plain(without_unit(name))) for name in sensors}
-        judged: dict[str, list[str]] = {}
+        bare = {name: snake_case(without_unit(name)) for name in sensors}
+        stems = {s: (snake_case(s), bare[s], re.sub(r"_?(valuey?|wert|pv)$", "", bare[s])) for s in sensors}
+        covers: dict[str, list[str]] = {}
         for name in found:
             stem = match["sensor"] if (match := match_quality_name(name)) else ""
-            owners = [s for s in sensors if stem and stem in (stems[s], plain(s), plain(without_unit(s)))]
+            owners = [sensor for sensor in sensors if stem and stem in stems[sensor]]
             if not owners and (given or not stem):
                 before = [s for s in names[: names.index(name)] if s in stems][-1:]
                 owners = sensors if len(found) == 1 else before
-            judged |= {name: owners} if owners else {}
-        return cls(table, judged)
+            covers |= {name: owners} if owners else {}
+        return cls(table, covers)
 
-    def without_bad(self, column: str, readings: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def mask_bad(self, column: str, readings: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The readings from these rows of a column, with NaN for each bad one."""
-        judges = [self._codes[name] for name, columns in self.judged.items() if column in columns]
-        for codes in judges:
+        applicable = [self._codes[name] for name, columns in self.covers.items() if column in columns]
+        for codes in applicable:
             bad = codes.bad[codes.index[rows]] & ~np.isnan(readings)
             self._removed[codes.name] += int(bad.sum())
             readings = np.where(bad, np.float32("nan"), readings)
-        for codes in judges:
+        for codes in applicable:
             counts = np.bincount(codes.index[rows][~np.isnan(readings)], minlength=len(codes.labels))
-            for code in np.flatnonzero(codes.unclear & (counts > 0)):
-                self._unclear[codes.name, codes.labels[code]] += int(counts[code])
+            for code in np.flatnonzero(codes.ambiguous & (counts > 0)):
+                self._ambiguous[codes.name, codes.labels[code]] += int(counts[code])
         return readings
 
     def notes(self) -> list[str]:
@@ -93,15 +94,15 @@ class Qualities:
         return removed + [
             f"{name!r} is {code!r} for {count:,} of the readings in use. If that marks bad ones, "
             f"give --bad-quality {code!r}."
-            for (name, code), count in self._unclear.most_common(3)
+            for (name, code), count in self._ambiguous.most_common(3)
         ]
 
 
-class _Codes:
+class _QualityCodes:
     """A quality column as each row's index among its labels, and what each label means."""
 
-    def __init__(self, table: Table, name: str) -> None:
-        index, labels = cells.to_labels(table.columns[name])
+    def __init__(self, table: RawTable, name: str) -> None:
+        index, labels = cells.factorise(table.columns[name])
         self.name, self.labels = name, ["", *labels]
         self.index = (index + 1).astype(np.min_scalar_type(len(labels)))
         words = [label.casefold() for label in self.labels]
@@ -118,12 +119,12 @@ class _Codes:
         if not good.any():
             good[np.bincount(self.index).argmax()] = True
         good[0] = True
-        self.unclear = ~good & ~self.bad
+        self.ambiguous = ~good & ~self.bad
 
 
-def _holds_qualities(table: Table, name: str) -> bool:
-    index, words = cells.to_labels(table.columns[name])
-    if not 0 < len(words) <= MOST_CODES:
+def _holds_quality_codes(table: RawTable, name: str) -> bool:
+    index, words = cells.factorise(table.columns[name])
+    if not 0 < len(words) <= MAX_CODES:
         return False
     # A measured quality may pass through 192, but does not rest there.
     coded = str(OPC_GOOD) in words and np.mean(index[index >= 0] == words.index(str(OPC_GOOD))) >= 0.25

@@ -1,4 +1,4 @@
-"""A table of an agent's steps as a Log of episodes."""
+"""Assembling a Log of episodes from a table with a row for each step of an agent."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,101 +6,95 @@ from typing import Any
 import numpy as np
 
 from raycal.errors import InputError
-from raycal.logs.actions import levels, read_coded
-from raycal.logs.build import side_by_side
+from raycal.logs.actions import Labels, discrete_levels, read_column
+from raycal.logs.build import stack_columns
 from raycal.logs.expression import columns_in, compile_reward
 from raycal.logs.formats import cells
-from raycal.logs.formats.raw_table import Table
+from raycal.logs.formats.raw_table import RawTable
 from raycal.logs.log import Log
-from raycal.logs.names import is_usual, predecessor, with_role
-from raycal.logs.roles import Roles, usual_actions
+from raycal.logs.names import is_next_state, role_columns
+from raycal.logs.roles import Roles, default_actions
 from raycal.logs.time.detection import rows_in_range
-from raycal.logs.time.parsing import Stamps
-from raycal.logs.transitions.episodes import Episodes, Steps, find_episodes, from_arrival, in_order
-from raycal.logs.transitions.states import paired_columns, state_columns
+from raycal.logs.time.parsing import Timestamps
+from raycal.logs.transitions.episodes import Episodes, LoggedSteps, find_episodes, realign, sort_steps
+from raycal.logs.transitions.states import next_value_columns, state_columns
 
 FLAGS = ("first", "last", "done", "terminated", "truncated")
 MARKERS = ("episode", "stream", "step", "time_limit", *FLAGS)
 
 
-def holds_transitions(table: Table, stamps: Stamps | None) -> bool:
+def holds_transitions(table: RawTable, timed: bool) -> bool:
     """Whether the table has actions, and episodes or next states. Any other is a plant log."""
     names, options = list(table.columns), table.options
-    if not options.action and not usual_actions(names, options):
-        has_next = any(
-            is_usual("state", predecessor(name) or "") for name in names if name not in options.drop
-        )
+    if not options.action and not default_actions(names, options):
+        has_next = any(is_next_state(name) for name in names if name not in options.drop)
         if options.role.keys() & {"next_state", *FLAGS} or (has_next and options.predict is None):
             raise InputError(f"Found no action among {', '.join(names[:20])}. Name its column with --action.")
         return False
-    if (
-        "next_state" in options.role
-        or paired_columns(names)
-        or any(with_role(r, names, options) for r in FLAGS)
-    ):
+
+    def has(*roles: str) -> bool:
+        return any(role_columns(role, names, options) for role in roles)
+
+    if "next_state" in options.role or next_value_columns(names) or has(*FLAGS):
         return True
-    rewarded = options.reward is None and bool(with_role("reward", names, options))
-    if with_role("episode", names, options):
-        return stamps is None or (rewarded and not options.action)
-    named = any(with_role(role, names, options) for role in ("step", "state"))
-    return rewarded and (bool(options.time_limit) or (stamps is None and named))
+    rewarded = options.reward is None and has("reward")
+    if has("episode"):
+        return not timed or (rewarded and not options.action)
+    return ((has("step", "state") and not timed) or bool(options.time_limit)) and rewarded
 
 
 def read_transitions(
-    table: Table, stamps: Stamps | None, fitted: dict[str, Any], after: float | None
+    table: RawTable, stamps: Timestamps | None, fitted: dict[str, Any], after: float | None
 ) -> tuple[Log, Roles]:
-    """The log with continuous actions. What `fitted` lacks is decided from the table, and entered in it."""
+    """A Log with actions not yet discretised. Decisions that `fitted` lacks are added to it."""
     options, names = table.options, list(table.columns)
     for option in ("mode", "trace", "hold"):
         if getattr(options, option):
             raise InputError(f"--{option} is for plant logs, and {table.name} holds an agent's episodes.")
     roles = Roles.find(names, options, episodic=True)
-    markers = {role: name for role in MARKERS for name in with_role(role, names, options)[:1]}
+    markers = {role: name for role in MARKERS for name in role_columns(role, names, options)[:1]}
     table.roles |= {name: role for role, name in markers.items()}
     states, successors = state_columns(table, roles, fitted)
     rows = rows_in_range(table, stamps, after)
-    labels = fitted.setdefault("labels", {})
 
-    def matrix(columns: list[str], coded: bool = False) -> Any:
-        parts = [
-            read_coded(table, n, table.columns[n], labels) if coded else table.readings(n) for n in columns
-        ]
+    def matrix(columns: list[str], labels: Labels | None = None) -> Any:
+        parts = [read_column(table, name, table.columns[name], labels) for name in columns]
         for name, values in zip(columns, parts, strict=True):
             if np.isnan(values).all():
                 raise InputError(
                     f"The column {name!r} holds no numbers. Mend it, or leave it out with --drop."
                 )
-        return side_by_side(parts, rows) if parts else None
+        return stack_columns(parts, rows) if parts else None
 
     rewards = matrix([roles.reward] if roles.reward else [])
-    scored = columns_in(roles.expression)
-    if roles.expression and scored and not {*scored} & {*states, *roles.actions}:
+    in_reward = columns_in(roles.expression)
+    if roles.expression and in_reward and not {*in_reward} & {*states, *roles.actions}:
         # Arithmetic on what was logged for each step, such as `-cost`, is one more reward column.
-        logged = matrix(scored)
-        rewards = compile_reward(roles.expression, scored, [])(logged, logged)[:, None]
+        logged = matrix(in_reward)
+        rewards = compile_reward(roles.expression, in_reward, [])(logged, logged)[:, None]
         rewards[np.isinf(rewards)] = np.nan
-        table.roles |= dict.fromkeys(scored, "reward")
-        table.dropped = {name: why for name, why in table.dropped.items() if name not in scored}
+        table.roles |= dict.fromkeys(in_reward, "reward")
+        table.dropped = {name: why for name, why in table.dropped.items() if name not in in_reward}
         roles.expression = None
-    found = {role: _marker(table, role, name)[rows] for role, name in markers.items()}
+    found = {role: _read_marker(table, role, name)[rows] for role, name in markers.items()}
     limits = found.pop("time_limit", np.zeros(1))
-    steps = Steps(
+    steps = LoggedSteps(
         states=matrix(states),
         next_states=matrix(successors),
-        actions=matrix(roles.actions, coded=True),
+        actions=matrix(roles.actions, fitted["labels"]),
         rewards=None if rewards is None else rewards[:, 0],
-        file=table.file_of[rows],
+        file=table.source_of[rows],
         times=stamps.seconds[rows] if stamps else None,
         **{role: found.get(role) for role in MARKERS if role != "time_limit"},
     )
     table.columns.clear()
-    steps = in_order(steps)
-    period = _even_step(steps.times)
+    steps = sort_steps(steps)
+    period = _regular_period(steps.times)
     stated = options.time_limit or int(np.nan_to_num(limits, posinf=0).max(initial=0)) or None
     episodes = find_episodes(steps, period, stated)
     if options.time_limit is None and stated and episodes.lengths.max() > stated:
         episodes = find_episodes(steps, period, None)
-    if (moved := from_arrival(steps, episodes)) is not steps:
+    if (moved := realign(steps, episodes)) is not steps:
         steps, episodes = moved, find_episodes(moved, period, stated)
     table.note(episodes.note)
     log = replace(_assemble(steps, episodes, states, period, table), action_columns=tuple(roles.actions))
@@ -108,26 +102,25 @@ def read_transitions(
     if roles.target is not None and roles.target not in states:
         raise InputError(f"Only an observation can be predicted, and {roles.target!r} is none.")
     if options.period is not None:
-        log = _subsampled(log, options.period, options.bins)
+        log = _downsample(log, options.period, options.bins)
     if roles.target is not None:
         targets = log.states[log.rows + 1, states.index(roles.target)]
-        log = replace(
-            log, rewards=targets, continuing=True, time_limit=None, terminated=log.terminated & False
-        )
+        never = np.zeros(log.episodes, bool)
+        log = replace(log, rewards=targets, continuing=True, time_limit=None, terminated=never)
     return log, roles
 
 
-def _marker(table: Table, role: str, name: str) -> np.ndarray:
+def _read_marker(table: RawTable, role: str, name: str) -> np.ndarray:
     values = table.columns[name]
     if role in ("episode", "stream"):
-        codes = cells.to_labels(values)[0]
+        codes = cells.factorise(values)[0]
         # A spreadsheet may name an episode only in its first row.
         return codes[np.maximum.accumulate(np.where(codes >= 0, np.arange(len(codes)), 0))]
     numbers = table.numbers(name)
     if role not in FLAGS:
         return numbers
     if cells.is_text(values):
-        codes, words = cells.to_labels(values)
+        codes, words = cells.factorise(values)
         letters = [{"t": 1, "y": 1, "f": 0, "n": 0}.get(word.lower(), np.nan) for word in words]
         numbers = np.where(np.isnan(numbers), np.array([*letters, 0])[codes], numbers)
     else:
@@ -135,14 +128,14 @@ def _marker(table: Table, role: str, name: str) -> np.ndarray:
     odd = np.flatnonzero((numbers != 0) & (numbers != 1))
     if len(odd):
         raise InputError(
-            f"{name!r} is {values[odd[0]].as_py()!r} at {table.place(odd[0])}, but a flag must be true or "
+            f"{name!r} is {values[odd[0]].as_py()!r} at {table.locate(odd[0])}, but a flag must be true or "
             f"false, 1 or 0. If the column is no flag, leave it out with --drop."
         )
     return numbers == 1
 
 
-def _even_step(times: np.ndarray | None) -> float | None:
-    """The time between steps, unless it is a computer's clock that merely ran along."""
+def _regular_period(times: np.ndarray | None) -> float | None:
+    """The time between steps if it is regular, and None for a wall clock that says nothing about them."""
     if times is None or len(times) < 2:
         return None
     steps = np.diff(times)
@@ -151,20 +144,20 @@ def _even_step(times: np.ndarray | None) -> float | None:
 
 
 def _assemble(
-    steps: Steps, episodes: Episodes, columns: list[str], period: float | None, table: Table
+    steps: LoggedSteps, episodes: Episodes, columns: list[str], period: float | None, table: RawTable
 ) -> Log:
-    last, times = episodes.after - 1, steps.times
-    acts = np.ones(len(steps), bool)
+    last, times = episodes.stops - 1, steps.times
+    has_action = np.ones(len(steps), bool)
     if steps.next_states is not None:
-        added, finals = episodes.after, steps.next_states[last]
+        added, finals = episodes.stops, steps.next_states[last]
     else:
         # Nothing shows where an episode's last step led. If it terminated, its reward must not be lost.
         repeated = episodes.terminated & ~episodes.has_final
-        acts[last[~repeated]] = False
-        added, finals = episodes.after[repeated], steps.states[last[repeated]]
+        has_action[last[~repeated]] = False
+        added, finals = episodes.stops[repeated], steps.states[last[repeated]]
         if repeated.any():
             table.note("The log lacks terminal states, so a terminating step stays in its own state.")
-    bounds = np.append(0, episodes.after + np.searchsorted(added, episodes.after, side="right"))
+    bounds = np.append(0, episodes.stops + np.searchsorted(added, episodes.stops, side="right"))
     log = Log(
         states=np.insert(steps.states, added, finals, axis=0),
         columns=tuple(columns),
@@ -173,45 +166,45 @@ def _assemble(
         resets=episodes.resets,
         continuing=episodes.time_limit is None,
         time_limit=episodes.time_limit,
-        actions=None if steps.actions is None else steps.actions[acts],
-        rewards=None if steps.rewards is None else steps.rewards[acts],
+        actions=None if steps.actions is None else steps.actions[has_action],
+        rewards=None if steps.rewards is None else steps.rewards[has_action],
         times=None if times is None else np.insert(times, added, times[added - 1] + (period or 0)),
         period=period,
     )
     known = ~np.isnan(log.states).any(axis=1)
-    whole = known[log.rows] & known[log.rows + 1]
+    valid = known[log.rows] & known[log.rows + 1]
     for values in (log.actions, log.rewards):
-        if values is not None and len(whole):
-            whole &= ~np.isnan(values.reshape(len(whole), -1)).any(axis=1)
-    if not whole.any() or whole.mean() < 0.5:
+        if values is not None and len(valid):
+            valid &= ~np.isnan(values.reshape(len(valid), -1)).any(axis=1)
+    if not valid.any() or valid.mean() < 0.5:
         fix = "Mend them, or --drop a column"
         if len(table.files) > 1:
             fix = "If the files are different logs, name only one"
         raise InputError(
-            f"Only {whole.sum():,} rows of {table.name} are whole transitions, with no value missing. {fix}."
+            f"Only {valid.sum():,} rows of {table.name} are whole transitions, with no value missing. {fix}."
         )
-    if not whole.all():
-        table.note(f"{np.sum(~whole):,} transitions lack a value, and are left out.")
-    return log if whole.all() and log.lengths.all() else log.select(whole)
+    if not valid.all():
+        table.note(f"{np.sum(~valid):,} transitions lack a value, and are left out.")
+    return log if valid.all() and log.lengths.all() else log.select(valid)
 
 
-def _subsampled(log: Log, period: float, bins: int | None) -> Log:
-    """Every few steps as one: rewards summed, continuous actions averaged, and of discrete ones the first."""
-    every = round(period / log.period) if log.period else 0
-    if not every or not np.isclose(every * (log.period or 0), period, rtol=0.01):
+def _downsample(log: Log, period: float, bins: int | None) -> Log:
+    """Merge several steps into one: sum rewards, average continuous actions, keep the first discrete one."""
+    stride = round(period / log.period) if log.period else 0
+    if not stride or not np.isclose(stride * (log.period or 0), period, rtol=0.01):
         step = f"{log.period:g}s" if log.period else "which is uneven"
         raise InputError(f"For a log of episodes, --period must be a multiple of its own step, {step}.")
-    first = np.flatnonzero((log.rows - log.bounds[log.episode]) % every == 0)
+    first = np.flatnonzero((log.rows - log.bounds[log.episode]) % stride == 0)
     rows = np.union1d(log.rows[first], log.bounds[1:] - 1)
-    actions = log.actions
-    if actions is not None:
-        means = np.add.reduceat(actions, first) / np.diff(first, append=log.transitions)[:, None]
-        actions = means.astype(np.float32) if bins is not None or levels(actions) is None else actions[first]
+    actions = None if log.actions is None else log.actions[first]
+    if log.actions is not None and (bins is not None or discrete_levels(log.actions) is None):
+        lengths = np.diff(first, append=log.transitions)[:, None]
+        actions = (np.add.reduceat(log.actions, first) / lengths).astype(np.float32)
     return replace(
         log,
         states=log.states[rows],
         bounds=np.searchsorted(rows, log.bounds),
-        time_limit=log.time_limit and -(-log.time_limit // every),
+        time_limit=log.time_limit and -(-log.time_limit // stride),
         actions=actions,
         rewards=None if log.rewards is None else np.add.reduceat(log.rewards, first),
         times=None if log.times is None else log.times[rows],

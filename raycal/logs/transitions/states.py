@@ -4,42 +4,42 @@ from typing import Any
 
 from raycal.errors import InputError
 from raycal.logs.expression import columns_in
-from raycal.logs.formats.raw_table import Table
-from raycal.logs.names import find_all, is_usual, natural, plain, predecessor, with_role
-from raycal.logs.plant.features import why_useless
+from raycal.logs.formats.raw_table import RawTable
+from raycal.logs.names import find_columns, is_next_state, natural_key, role_columns, snake_case, strip_next
+from raycal.logs.plant.features import drop_reason
 from raycal.logs.roles import Roles
 
 
-def paired_columns(names: list[str]) -> dict[str, str]:
+def next_value_columns(names: list[str]) -> dict[str, str]:
     """For each column that has one, the column of its next value."""
-    by_plain = {plain(name): name for name in names}
-    pairs = {by_plain.get(predecessor(name) or ""): name for name in names}
+    by_name = {snake_case(name): name for name in names}
+    pairs = {by_name.get(strip_next(name) or ""): name for name in names}
     return {state: name for state, name in pairs.items() if state is not None}
 
 
-def state_columns(table: Table, roles: Roles, fitted: dict[str, Any]) -> tuple[list[str], list[str]]:
+def state_columns(table: RawTable, roles: Roles, fitted: dict[str, Any]) -> tuple[list[str], list[str]]:
     """The columns of the state, and those of the next state if the log has them."""
     options = table.options
     unused = [n for n in table.columns if n not in {*table.roles, *roles.actions, roles.reward}]
-    named = find_all(options.role.get("next_state", []), unused)
-    marked = [name for name in unused if is_usual("state", predecessor(name) or "")]
-    pairs = paired_columns(unused)
+    named = find_columns(options.role.get("next_state", []), unused)
+    marked = list(filter(is_next_state, unused))
+    pairs = next_value_columns(unused)
     rest = [name for name in unused if name not in {*named, *marked, *pairs.values()}]
-    states = with_role("state", rest, options)
+    states = role_columns("state", rest, options)
     if "state" not in options.role:
         # `s` beside `x` and `v` is one more variable, while `obs_0` beside them is the state.
-        words = [name for name in states if len(plain(name).split("_")[0].rstrip("0123456789")) > 1]
+        words = [name for name in states if len(snake_case(name).split("_")[0].rstrip("0123456789")) > 1]
         states = words or (states if len(states) > 1 or marked else [])
         states = list(pairs) if pairs.keys() >= set(states) else states
-        if len({plain(name).rstrip("0123456789") for name in states}) == 1:
-            states.sort(key=natural)
+        if len({snake_case(name).rstrip("0123456789") for name in states}) == 1:
+            states.sort(key=natural_key)
         if options.keep or not states:
             spare = [name for name in rest if name not in states]
             states += spare if options.keep else [name for name in spare if _is_reading(table, name)]
-        scored = columns_in(roles.expression)
-        wanted = dict.fromkeys([*(n for n in roles.needed if n not in scored), *fitted.get("columns", [])])
+        required = [name for name in roles.required if name not in columns_in(roles.expression)]
+        wanted = dict.fromkeys([*required, *fitted.get("columns", [])])
         states += [name for name in wanted if name in rest and name not in states]
-    successors = named or [pairs[name] for name in states if name in pairs] or sorted(marked, key=natural)
+    successors = named or [pairs[name] for name in states if name in pairs] or sorted(marked, key=natural_key)
     kept = roles.observed(states, table, fitted)
     if len(successors) == len(states):
         pairs = dict(zip(states, successors, strict=True))
@@ -59,9 +59,10 @@ def state_columns(table: Table, roles: Roles, fitted: dict[str, Any]) -> tuple[l
     return kept, successors
 
 
-def _is_reading(table: Table, name: str) -> bool:
-    """Whether a column without a telling name can be part of the state."""
-    why = why_useless(name, table.readings(name))
-    if why and not why.startswith("constant"):
-        table.dropped[name] = why
-    return name not in table.dropped and not plain(name).startswith(("prev_", "info", "action_", "return"))
+def _is_reading(table: RawTable, name: str) -> bool:
+    """Whether a column without a conventional name can be part of the state."""
+    reason = drop_reason(name, table.readings(name))
+    if reason and not reason.startswith("constant"):
+        table.dropped[name] = reason
+    is_bookkeeping = snake_case(name).startswith(("prev_", "info", "action_", "return"))
+    return name not in table.dropped and not is_bookkeeping

@@ -232,7 +232,7 @@ def test_another_encoding_can_be_named(tmp_path):
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet"])
 def test_a_log_past_the_size_limit_is_refused(name, tmp_path, monkeypatch):
     (FRAME.to_parquet if name.endswith("parquet") else FRAME.to_csv)(tmp_path / name)
-    monkeypatch.setattr(raw_table, "MOST_VALUES", 100)
+    monkeypatch.setattr(raw_table, "MAX_VALUES", 100)
     with pytest.raises(InputError, match="Subsample"):
         read_log(tmp_path / name)
 
