@@ -23,8 +23,8 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import raycal
+from raycal.agents.engine.matmul import Product, Products
 from raycal.agents.kinds import find_agent
-from raycal.agents.matmul import Product, Products
 from raycal.models.model import Model
 from raycal.testbeds.plant import plant_stream
 

@@ -99,7 +99,7 @@ def sample_steps(model: Model, transitions: np.ndarray, draws: int) -> np.ndarra
     """Next states [draws, transitions, columns] from these logged states and actions."""
     batch, samples = model.batch([0] * len(transitions), range(len(transitions))), []
     for _ in range(draws):
-        batch.place(transitions)
+        batch.reset_to(transitions)
         samples.append(batch.step(model.log.actions[transitions]).next_states.copy())
     return np.array(samples)
 

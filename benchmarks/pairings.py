@@ -18,7 +18,7 @@ from benchmarks.models import timed
 from raycal.agents.kinds import AGENTS
 from raycal.logs.log import Log
 from raycal.models.kinds import MODELS, find_model
-from raycal.task import Task
+from raycal.tasks.kinds import task_for
 
 STEPS = 300
 
@@ -43,7 +43,7 @@ def logs(rows: int) -> Iterator[tuple[str, Log]]:
 
 def main(scale: int) -> None:
     for name, log in logs(5000 * scale):
-        form = Task.from_log(log).form
+        form = task_for(log).form
         suited = {key: agent for key, agent in AGENTS.items() if form in agent.forms}
         print(f"\n{log.transitions:,} transitions, {name}")
         print(f"{'':<14}{'fit, s':>8}", *(f"{key:>8}" for key in suited))

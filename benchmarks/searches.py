@@ -103,11 +103,11 @@ def true_runs(environment: str, grid: dict[str, Any]) -> list[list[Run]]:
 def sarsa_in(environment: str) -> Callable[[Params], list[float]]:
     from raycal.agents.kinds import find_agent
     from raycal.agents.scoring import score
-    from raycal.task import Task
+    from raycal.tasks.kinds import task_for
     from raycal.testbeds.collect import collect
     from raycal.testbeds.world import GymWorld
 
-    world, task = GymWorld(environment), Task.from_log(collect(environment, 10_000, policy="learning"))
+    world, task = GymWorld(environment), task_for(collect(environment, 10_000, policy="learning"))
 
     def run(params: Params) -> list[float]:
         trace = find_agent("sarsa").run(world, task, params, [0] * RUNS, range(RUNS), STEPS)

@@ -23,9 +23,9 @@ import raycal
 from benchmarks import agents
 from raycal.agents.kinds import find_agent
 from raycal.logs.write import write_log
-from raycal.study.cluster import connect
-from raycal.study.pool import Pool
-from raycal.study.store import fetch, share
+from raycal.study.cluster.local import connect
+from raycal.study.cluster.object_store import fetch, share
+from raycal.study.trials.pool import Pool
 
 ENVIRONMENT, CANDIDATES, RUNS, STEPS, CORES = "Acrobot-v1", 24, 50, 10_000, 2
 RAYCAL = [sys.executable, "-c", "from raycal.cli.main import main; main()"]

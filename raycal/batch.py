@@ -1,12 +1,12 @@
 """The one stepping interface between agents and the places where they run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import gymnasium
 import numpy as np
+
+Ints = Sequence[int]  # a copy or a seed for each run
 
 
 class Step(NamedTuple):
@@ -16,12 +16,12 @@ class Step(NamedTuple):
     rewards: np.ndarray  # float32 [runs]; for prediction, the target's next reading
     terminated: np.ndarray  # bool [runs]
     truncated: np.ndarray  # bool [runs]; never together with terminated
-    # bool [runs]: the step lay outside the data. In an episodic task such a step terminates, and its reward
-    # already holds the forfeit for the steps that were left to the time limit.
+    # bool [runs]: the step was out of distribution. In an episodic task such a step terminates, and its
+    # reward holds the forfeit for the steps that were left to the time limit.
     outside: np.ndarray
 
     @classmethod
-    def empty(cls, runs: int, columns: int) -> Step:
+    def empty(cls, runs: int, columns: int) -> Self:
         flags = np.zeros((3, runs), bool)
         return cls(np.zeros((runs, columns), np.float32), np.zeros(runs, np.float32), *flags)
 
@@ -40,8 +40,8 @@ class Batch(Protocol):
 class World(Protocol):
     """Where runs take place: the copies of a model, a true environment, or a later log."""
 
-    def batch(self, copies: Sequence[int], seeds: Sequence[int]) -> Batch:
+    def batch(self, copies: Ints, seeds: Ints) -> Batch:
         """One run for each copy and seed, started. A run depends on its own copy, seed and actions alone."""
 
     def env(self, copy: int = 0) -> gymnasium.Env:
-        """A single run. `info.get("outside")` is true for a step outside the data."""
+        """A single run. `info.get("outside")` is true for an out-of-distribution step."""

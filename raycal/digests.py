@@ -1,4 +1,4 @@
-"""Digests of a user's code, by which a resumed study notices that it has changed."""
+"""Digests of source code, by which a cache or a resumed study notices that it has changed."""
 
 import ast
 import dis
@@ -15,6 +15,11 @@ from typing import Any
 from raycal import plugins
 
 
+def source_digest(files: Iterable[Path], name: str = "") -> str:
+    """Of a name and the files' contents, wherever the files lie."""
+    return sha256(b"\0".join([name.encode(), *sorted(file.read_bytes() for file in files)])).hexdigest()
+
+
 def code_digest(code: str | Callable[..., Any]) -> str:
     """Of a `file.py:name` or `module:name` with the project's files that it imports, or of a function."""
     if isinstance(code, str) and code.startswith("__main__:"):
@@ -24,8 +29,7 @@ def code_digest(code: str | Callable[..., Any]) -> str:
         return sha256(repr(list(_definitions(code, home, {}, set()))).encode()).hexdigest()
     source, _, function = plugins.pin(code).rpartition(":")
     path = source if source.endswith(".py") else inspect.getfile(import_module(source))
-    contents = sorted(file.read_bytes() for file in _sources(Path(path), set()))
-    return sha256(b"\0".join([function.encode(), *contents])).hexdigest()
+    return source_digest(_sources(Path(path), set()), function)
 
 
 def _definitions(value: Any, home: str, script: dict[str, Any], seen: set[int]) -> Iterator[Any]:

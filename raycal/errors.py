@@ -3,13 +3,6 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-# What a task of each form has, for the message that an agent or a model does not suit it.
-FORMS = {
-    "discrete": "discrete actions",
-    "continuous": "continuous actions",
-    "prediction": "a sensor to predict",
-}
-
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the fix; a command exits with status 2."""

@@ -1,13 +1,15 @@
-"""Compiling with numba, and keeping what was compiled for exactly this source."""
+"""Compiling with numba: a cache for exactly this source, and calls that cost as little as they can."""
 
 from collections.abc import Callable
 from functools import cache, partial
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+import numpy as np
+from numba import njit, typeof
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
+
+from raycal.digests import source_digest
 
 PACKAGE = Path(__file__).parent
 
@@ -25,11 +27,41 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     return compiled
 
 
+class BoundKernel:
+    """A kernel with its first arguments fixed, like `functools.partial`, for a step that takes microseconds.
+
+    Numba finds the arguments' types at the first call alone, so later ones must have the same types.
+    """
+
+    def __init__(self, kernel: Any, *fixed: Any) -> None:
+        self.__setstate__((kernel, fixed, tuple(map(typeof, fixed))))
+
+    def __getstate__(self) -> tuple:
+        """With the types, since a copy's arrays are writable and would be compiled for again."""
+        return self._kernel, self._fixed, self._types
+
+    def __setstate__(self, state: tuple) -> None:
+        self._kernel, self._fixed, self._types = state
+        self._compiled = None if hasattr(self._kernel, "compile") else self._kernel  # NUMBA_DISABLE_JIT
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._compiled is None:
+            self._compiled = self._kernel.compile(self._types + tuple(map(typeof, arguments)))
+        return self._compiled(*self._fixed, *arguments)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A read-only view, as Ray's object store gives, so that one compiled kernel serves both."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
 @cache
 def _digest() -> str:
-    sources = (path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")))
-    compiled = (text for text in sources if b"@kernel" in text or b"@intrinsic" in text)
-    return sha256(b"".join(compiled)).hexdigest()[:12]
+    marks = b"@kernel", b"from numba"
+    files = (path for path in PACKAGE.rglob("*.py") if any(map(path.read_bytes().__contains__, marks)))
+    return source_digest(files)[:12]
 
 
 class _Files(CompileResultCacheImpl):

@@ -1,6 +1,9 @@
-"""One random stream per run, so that a run's luck does not depend on the runs beside it."""
+"""One random stream per run, so that a run's random numbers do not depend on the runs beside it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from typing import Self
 from zlib import crc32
 
 import numpy as np
@@ -15,6 +18,14 @@ class Streams:
         """`purpose` keeps apart the streams that one run uses for different things."""
         sequences = [np.random.SeedSequence([int(seed), crc32(purpose.encode())]) for seed in seeds]
         self.state = np.concatenate([sequence.generate_state(1, np.uint64) for sequence in sequences])
+
+    @contextmanager
+    def of_runs(self, runs: np.ndarray) -> Iterator[Self]:
+        """The streams of these runs alone, for the length of the block."""
+        part = copy(self)
+        part.state = self.state[runs]
+        yield part
+        self.state[runs] = part.state
 
     def uniform(self, count: int) -> np.ndarray:
         """float64 [runs, count] in [0, 1)."""

@@ -16,7 +16,7 @@ def data():
 @pytest.fixture(scope="session")
 def local_ray():
     """One loopback-only Ray with two CPUs for all tests that need one."""
-    from raycal.study.cluster import connect
+    from raycal.study.cluster.local import connect
 
     with connect(address=None, cpus=2, dashboard=False):
         yield

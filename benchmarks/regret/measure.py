@@ -12,7 +12,7 @@ import raycal
 from benchmarks.regret.suite import METHODS, Case
 from benchmarks.regret.truth import measure_truth
 from raycal.files import write_text
-from raycal.study.cluster import connect
+from raycal.study.cluster.local import connect
 
 
 def study_folder(out: Path, case: Case, method: str) -> Path:

@@ -13,13 +13,13 @@ import numpy as np
 import raycal
 from benchmarks.regret.suite import TRUE_RUNS, Case
 from raycal.agents.kinds import find_agent
-from raycal.agents.scoring import higher_is_better, score
+from raycal.agents.scoring import score
 from raycal.files import write_text
-from raycal.study.folder import fingerprint, log_fingerprint
-from raycal.study.online import online_world
-from raycal.task import Task
+from raycal.study.prepare.online import online_world
+from raycal.study.storage.folder import fingerprint, log_fingerprint
+from raycal.tasks.kinds import task_for
 from tuners.jobs import derive_seed
-from tuners.uncertainty import upper_bound
+from tuners.uncertainty import paired_upper_bound
 
 RUNS_AT_ONCE = 50
 
@@ -44,7 +44,7 @@ class Truth:
         count = len(self.candidates)
         middle = order[np.minimum([(count - 1) // 2, count // 2], len(order) - 1)]
         best, median = self.scoring[order[0]], self.scoring[middle].mean(0)
-        if upper_bound(median - best) >= 0:
+        if paired_upper_bound(median - best) >= 0:
             return None
         # Below 0 where a candidate beats the chosen best on the scoring seeds: clipping would bias the mean.
         regrets = np.ones(count)
@@ -58,7 +58,7 @@ def measure_truth(case: Case, log: raycal.Log, source: str | raycal.Log, path: P
     key = fingerprint([log_fingerprint(log), settings, choosing, scoring])
     if path.exists() and json.loads(path.read_text())["key"] == key:
         return
-    task, agent, grid = Task.from_log(log), find_agent(case.agent), settings["params"]
+    task, agent, grid = task_for(log), find_agent(case.agent), settings["params"]
     world = online_world(source, log, None if isinstance(source, str) else source, task, settings["steps"])
     candidates = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     seeds = [derive_seed("truth", case.seed, run) for run in range(choosing + scoring)]
@@ -74,6 +74,6 @@ def measure_truth(case: Case, log: raycal.Log, source: str | raycal.Log, path: P
             own = [seeds[run] for run in runs]
             learners = agent.start(task, [candidates[row] for row in which], own)
             trace = learners.advance(world.batch([0] * len(own), own), settings["steps"])
-            scores[which, runs] = score(trace, task).scores * (1 if higher_is_better(task) else -1)
+            scores[which, runs] = score(trace, task).scores * (1 if task.higher_is_better else -1)
     data = {"key": key, "candidates": candidates, "choosing": choosing, "scores": scores.tolist()}
     write_text(path, json.dumps(data))

@@ -1,1 +1,1 @@
-"""Learners, and adapters for users' own."""
+"""The agents: a file for each built-in algorithm, their engine, and adapters for users' own."""

@@ -1,23 +1,19 @@
 """A batched agent that comes with raycal."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from raycal.agents.agent import AgentKind, refuse_gamma
+from raycal.agents.agent import AgentKind
+from raycal.agents.learner import Arrays, Params
 from raycal.agents.params import Hyperparameters
+from raycal.agents.runs import Candidates, Runs
+from raycal.batch import Ints, World
 from raycal.errors import InputError
+from raycal.tasks.history import RunHistory
+from raycal.tasks.task import Task
 
-if TYPE_CHECKING:
-    from raycal.agents.learner import Arrays, Learner, Params
-    from raycal.agents.runs import Runs
-    from raycal.agents.trace import Trace
-    from raycal.batch import World
-    from raycal.task import Task
-
-OUR_NAMES = {"learning_rate": "lr", "step_size": "lr"}  # too unlike for the usual hint
+SYNONYMS = {"learning_rate": "lr", "step_size": "lr"}  # too unlike for the usual hint
 
 
 class BuiltIn(AgentKind):
@@ -31,38 +27,20 @@ class BuiltIn(AgentKind):
         self.retunable, self.architecture = settings.retunable, settings.architecture
 
     def check(self, task: Task, params: Mapping[str, Any]) -> Params:
-        self.require_form(task, self.forms)
-        refuse_gamma(task, params)
-        for name in params.keys() & OUR_NAMES.keys():
-            raise InputError(f"Unknown hyperparameter {name!r}. Did you mean {OUR_NAMES[name]!r}?")
+        super().check(task, params)
+        for name in params.keys() & SYNONYMS.keys():
+            raise InputError(f"Unknown hyperparameter {name!r}. Did you mean {SYNONYMS[name]!r}?")
         return self.settings(**params).for_task(task)
 
-    def learner(self, task: Task, params: Params, seeds: Sequence[int], device: str) -> Learner:
-        return resolve_name(f"raycal.agents.{self.name}:{self.name.title()}")(task, params, seeds, device)
-
     def start(
-        self,
-        task: Task,
-        params: Params | Sequence[Params],
-        seeds: Sequence[int],
-        weights: Arrays | None = None,
-        device: str = "cpu",
+        self, task: Task, params: Candidates, seeds: Ints, weights: Arrays | None = None, device: str = "cpu"
     ) -> Runs:
-        from raycal.agents.runs import Runs
-
-        return Runs(self, task, params, seeds, weights, device)
+        """Runs that can be advanced in stretches, retuned and saved."""
+        learner_class = resolve_name(f"raycal.agents.{self.name}:{self.name.title()}")
+        runs = Runs(self, learner_class, task, params, seeds, device)
+        return runs if weights is None else runs.start_from(weights)
 
     def run(
-        self,
-        world: World,
-        task: Task,
-        params: Mapping[str, Any],
-        copies: Sequence[int],
-        seeds: Sequence[int],
-        steps: int,
-        weights: Arrays | None = None,
-        device: str = "cpu",
-    ) -> Trace:
-        return self.start(task, dict(params), seeds, weights, device).advance(
-            world.batch(copies, seeds), steps
-        )
+        self, world: World, task: Task, params: Params, copies: Ints, seeds: Ints, steps: int, **kw: Any
+    ) -> RunHistory:
+        return self.start(task, params, seeds, **kw).advance(world.batch(copies, seeds), steps)

@@ -1,7 +1,5 @@
 """What a batched agent implements. `Runs` steps it, records it and checkpoints it."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -10,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from raycal.batch import Step
+from raycal.errors import InputError
 from raycal.logs.log import Log
 from raycal.streams import Streams
-from raycal.task import Task
+from raycal.tasks.task import Task
 
 Params = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -29,8 +28,8 @@ class Learner(ABC):
         self.task, self.runs = task, len(seeds)
         self.streams = Streams(seeds, "agent")
 
-    def working(self) -> AbstractContextManager[None]:
-        """Entered round a stretch of steps or updates."""
+    def running(self) -> AbstractContextManager[None]:
+        """A context for a stretch of steps or updates, such as a limit on threads."""
         return nullcontext()
 
     @abstractmethod
@@ -43,11 +42,11 @@ class Learner(ABC):
 
     @abstractmethod
     def learn(self, states: np.ndarray, actions: np.ndarray, step: Step) -> None:
-        """One update from one transition of every run."""
+        """Learn from one transition of every run."""
 
-    @abstractmethod
-    def study(self, log: Log, updates: int) -> None:
-        """That many updates of a single run from logged transitions."""
+    def learn_offline(self, log: Log, updates: int) -> None:
+        """That many updates of a single run from logged transitions, to pre-train it."""
+        raise InputError("This agent learns on-policy, so it cannot be pre-trained on a log.")
 
     @abstractmethod
     def weights(self) -> Arrays:
@@ -58,8 +57,9 @@ class Learner(ABC):
         """Starts every run from one run's weights."""
 
     @abstractmethod
-    def state(self) -> Arrays:
+    def state_dict(self) -> Arrays:
         """Everything that it has learned and stored, but no hyperparameter."""
 
     @abstractmethod
-    def restore(self, state: Arrays) -> None: ...
+    def load_state_dict(self, state: Arrays) -> None:
+        """Go on from what `state_dict` gave."""

@@ -1,16 +1,14 @@
 """The built-in agents' hyperparameters, apart from the agents so that checking them needs no torch."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, create_model, field_validator
 
 from raycal.errors import InputError
 from raycal.settings import Settings
+from raycal.tasks.task import Task
 
-if TYPE_CHECKING:
-    from raycal.task import Task
-
-LARGEST_ACTION_GRID = 4096
+MAX_ACTION_GRID = 4096
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -33,7 +31,7 @@ class Hyperparameters(Settings):
     # Those that pre-trained weights depend on.
     architecture: ClassVar[tuple[str, ...]]
 
-    def for_task(self, task: "Task") -> dict[str, Any]:
+    def for_task(self, task: Task) -> dict[str, Any]:
         """Every value, including those whose default or limit depends on the task."""
         return self.model_dump()
 
@@ -87,11 +85,11 @@ class _SarsaParams(Hyperparameters):
     tiles: PositiveFloat | None = Field(None, description="Tiles between a column's 5th and 95th percentile.")
     action_levels: int = Field(5, ge=2, description="Values of each continuous action column.")
 
-    def for_task(self, task: "Task") -> dict[str, Any]:
+    def for_task(self, task: Task) -> dict[str, Any]:
         actions = self.action_levels ** len(getattr(task.action_space, "low", ()))
-        if actions > LARGEST_ACTION_GRID:
+        if actions > MAX_ACTION_GRID:
             raise InputError(
-                f"Sarsa would choose among {actions:,} actions, and the most is {LARGEST_ACTION_GRID:,}. "
+                f"Sarsa would choose among {actions:,} actions, and the most is {MAX_ACTION_GRID:,}. "
                 "Lower action_levels, or use --agent sac."
             )
         # A grid's cells multiply with its columns, and a run must meet each cell many times to learn.

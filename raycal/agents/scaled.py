@@ -1,10 +1,8 @@
 """The scaling that an agent was tuned with, as a Gymnasium wrapper for deployment."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
@@ -14,7 +12,7 @@ from raycal.errors import InputError
 from raycal.files import write_text
 from raycal.logs.log import Log
 from raycal.logs.scaling import CLIP, Scaling
-from raycal.task import Task
+from raycal.tasks.task import Task
 
 FORMAT = 1
 MATCHING = "raycal.Result.load(folder).env(make_env) fits an environment to the log, and scales it."
@@ -36,11 +34,11 @@ class ScaledEnv(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             self.action_space = spaces.Box(-1, 1, low.shape)
 
     @classmethod
-    def of(cls, env: gymnasium.Env, task: Task) -> ScaledEnv:
+    def of(cls, env: gymnasium.Env, task: Task) -> Self:
         return cls(env, _describe(task))
 
     @classmethod
-    def load(cls, env: gymnasium.Env, path: str | Path) -> ScaledEnv:
+    def load(cls, env: gymnasium.Env, path: str | Path) -> Self:
         """Wraps `env`, which works in the log's own units, in a study's scaling: its file or its folder."""
         if not isinstance(env, gymnasium.Env):
             raise InputError(

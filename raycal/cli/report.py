@@ -12,13 +12,15 @@ def command(folder: Path) -> None:
 
     An unfinished study shows its best so far. Nothing else in the folder changes.
     """
-    from raycal.report.words import settings_text
-    from raycal.study.redraw import PAGE, write_report
+    from raycal.records import NoPick
+    from raycal.report.formatting import settings_text
+    from raycal.report.writing import PAGE
+    from raycal.study.snapshot import redraw_report
 
-    result = write_report(folder)
-    if result["best_params"] is None:
-        click.echo("Every candidate diverged." if result["ending"] == "diverged" else "There is no pick yet.")
+    result = redraw_report(folder)
+    if isinstance(result, NoPick):
+        click.echo("Every candidate diverged." if result.ending == "diverged" else "There is no pick yet.")
     else:
-        title = "Pick" if result["complete"] else "Best so far"
-        click.echo(f"{title}: {settings_text(result['best_params'])} ({result['verdict']['level']})")
+        title = "Pick" if result.complete else "Best so far"
+        click.echo(f"{title}: {settings_text(result.best_params)} ({result.verdict.level})")
     click.echo(f"The report is {folder / PAGE}")

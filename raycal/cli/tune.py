@@ -4,14 +4,15 @@ from typing import Any
 
 import click
 
+from raycal.cli.demo import demo_study
 from raycal.cli.flags import flags
-from raycal.study.example import example
+from raycal.study.settings import StudySettings
 from raycal.study.study import Study
 
 
 @click.command("tune", short_help="Find the hyperparameters to deploy.")
 @click.argument("study_file", required=False)
-@flags(Study)
+@flags(StudySettings)
 def command(study_file: str | None, **given: Any) -> None:
     """Tune an agent in models of a log, and say which hyperparameters to deploy.
 
@@ -22,5 +23,5 @@ def command(study_file: str | None, **given: Any) -> None:
     elif "log" in given or "collect" in given:
         study = Study(**given)
     else:
-        study = example(**given)
+        study = demo_study(**given)
     study.run()

@@ -81,6 +81,17 @@ class Log:
         terminal[np.cumsum(self.lengths) - 1] = self.terminated
         return terminal
 
+    @cached_property
+    def truncated(self) -> np.ndarray:
+        """Whether each transition is the last of an episode that does not terminate."""
+        return (np.diff(self.rows, append=-1) != 1) & ~self.terminal
+
+    @property
+    def taken_values(self) -> np.ndarray:
+        """float32 [transitions, action columns]: the actions in the log's own units, discrete or not."""
+        assert self.actions is not None
+        return self.actions if self.action_values is None else self.action_values[self.actions]
+
     def reward_function(self) -> RewardFunction | None:
         """The reward expression as (next states [n, columns], action values [n, action columns]) -> [n]."""
         if self.reward_expression is None:
@@ -123,3 +134,9 @@ class Log:
         return (
             f"Log({self.transitions:,} transitions, {self.episodes:,} episodes, {len(self.columns)} columns)"
         )
+
+
+def steps_left(ends: np.ndarray) -> np.ndarray:
+    """For each transition: how many there are from it to the next of `ends`, both included."""
+    last = np.flatnonzero(ends)
+    return np.repeat(last + 1, np.diff(last, prepend=-1)) - np.arange(len(ends))

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from raycal.logs.coverage import bin_choices, bin_column
 from raycal.logs.log import Log
 from raycal.logs.time.parsing import to_iso
 
-COVERAGE_BINS = 10
 MAX_LISTED_GAPS = 10
 
 
@@ -74,23 +74,10 @@ def _coverage(log: Log) -> list[dict[str, Any]]:
     """Transitions for each discrete choice, or for each tenth of a continuous action's range."""
     if log.actions is None:
         return []
-    if log.action_values is None:
-        return [
-            {"action": name, "range": _range(values), "counts": _histogram(values.astype(float))}
-            for name, values in zip(log.action_columns, log.actions.T, strict=True)
-        ]
-    labels = log.preparation.get("labels", {})
-    counts = np.bincount(log.actions, minlength=len(log.action_values))
-
-    def spell(values: np.ndarray) -> str:
-        pairs = zip(log.action_columns, values, strict=True)
-        return ", ".join(
-            labels[name][int(value)] if name in labels else f"{value:g}" for name, value in pairs
-        )
-
-    return [{"choice": spell(v), "count": int(n)} for v, n in zip(log.action_values, counts, strict=True)]
-
-
-def _histogram(values: np.ndarray) -> list[int]:
-    index = ((values - values.min()) / (np.ptp(values) or 1) * COVERAGE_BINS).astype(int)
-    return np.bincount(np.minimum(index, COVERAGE_BINS - 1), minlength=COVERAGE_BINS).tolist()
+    if log.discrete:
+        labels, counts = (bins := bin_choices(log)).labels, bins.counts.tolist()
+        return [{"choice": label, "count": count} for label, count in zip(labels, counts, strict=True)]
+    return [
+        {"action": name, "range": _range(log.actions[:, i]), "counts": bin_column(log, i).counts.tolist()}
+        for i, name in enumerate(log.action_columns)
+    ]

@@ -1,50 +1,60 @@
 """Coblin's k-nearest-neighbours model (4.5): each step is a logged transition that began nearby."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from raycal.batch import Step
-from raycal.kernels import kernel
-from raycal.models.compiled import Bound, frozen
-from raycal.models.model import Progress
+from raycal.kernels import BoundKernel, kernel, read_only
+from raycal.models.dynamics import Dynamics
+from raycal.models.model import Model, OnProgress
 from raycal.models.neighbours.groups import draw_neighbour
-from raycal.models.neighbours.table import Table, build_table
-from raycal.models.onward import Trail, onward
-from raycal.models.searching import SAMPLE, DrawSettings, Search, Searching, usual_gap
-from raycal.models.simulator import Dynamics, Slots
+from raycal.models.neighbours.revisits import RecentVisits, skip_revisit
+from raycal.models.neighbours.table import NeighbourTable, build_table
+from raycal.models.parts.features import Encoder, Features
+from raycal.models.parts.ood import QUERIES, fit_index, is_ood, ood_thresholds, usual_gap
+from raycal.models.parts.search import KnnSettings, Neighbours, NeighbourSearch, dead_ends
+from raycal.streams import Streams
+
+Encode = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]  # like `Encoder`
 
 
 class Logged(NamedTuple):
-    """What a drawn transition gives, and how far away it may be."""
+    """What a drawn transition gives."""
 
     states: np.ndarray
     rows: np.ndarray
     rewards: np.ndarray
     terminal: np.ndarray
     dead_ends: np.ndarray
-    thresholds: np.ndarray
 
 
-class Knn(Searching):
+class Knn(Model):
     kind = "knn"
-    settings_class: ClassVar[type[DrawSettings]] = DrawSettings
+    settings_class: ClassVar[type[KnnSettings]] = KnnSettings
 
-    def learn(self, seed: int, progress: Progress, device: str) -> None:
-        log = self.log
+    @staticmethod
+    def fit_seconds(rows: int, columns: int, copies: int) -> float:
+        return rows * (50 + columns) * 1e-6
+
+    @property
+    def features(self) -> Features:
+        return Features(self)
+
+    def fit(self, seed: int, progress: OnProgress, device: str) -> None:
+        log, features = self.log, self.features
         if self.task.form == "continuous" or log.disturbances:  # a run then meets keys that are not logged
-            self.fit_scaling()
-            self.index(self.sample(log.transitions, seed), np.eye(len(log.columns)))
+            features.fit_scaling()
+            fit_index(self, self.sample(log.transitions, seed), np.eye(len(log.columns)))
             return
         keys, folds = self.task.scaling.apply(log.states), self.folds
-        choices, sample = self.choices(np.arange(log.transitions)), self.sample(SAMPLE, seed)
+        choices, sample = features.choices(np.arange(log.transitions)), self.sample(QUERIES, seed)
         table, self.notes["recall"] = build_table(
-            keys, log.rows, choices, self.choice_count, folds, self.settings.k, seed, progress
+            keys, log.rows, choices, features.choice_count, folds, self.settings.k, seed, progress
         )
-        self.keep("table", table)
+        self.store("table", table)
         gaps = table.held_out_distances(log.rows[sample], choices[sample], folds[sample])
         self.notes["usual_gap"] = usual_gap(gaps)
 
@@ -52,75 +62,83 @@ class Knn(Searching):
     def logged(self) -> Logged:
         log = self.log
         rewards = np.zeros(log.transitions, np.float32) if log.rewards is None else log.rewards
-        arrays = log.states, log.rows, rewards, log.terminal, self.dead_ends, self.thresholds
-        return Logged(*map(frozen, arrays))
+        return Logged(*map(read_only, (log.states, log.rows, rewards, log.terminal, dead_ends(self))))
 
-    def dynamics(self, slots: Slots, out: Step) -> Dynamics:
+    def dynamics(self, copies: np.ndarray) -> Dynamics:
         if "table/found" in self.arrays:
-            return _Lookup(self, slots, out)
-        search = Search(self, slots, out)
-        search.draw_from(search.features, slots.choices, slots.held)
-        return self.following(search)
-
-    def following(self, search: Search) -> Search:
-        """End the search's step by taking the transition that it drew."""
-        copies, out = search.slots.copies, search.out
-        search.stages.append(Bound(_follow_all, search.drawn, search.nearest, copies, self.logged, out))
-        return search
+            return _TableDynamics(self, copies)
+        return TreeDynamics(self, copies, Encoder(self, len(copies)), self.held_out_folds(copies))
 
 
-class _Lookup(Dynamics):
-    def __init__(self, model: Knn, slots: Slots, out: Step) -> None:
-        self.log_rows, self.rows = model.log.rows, np.zeros(len(slots.copies), np.int64)
-        rule = model.settings.k, model.settings.temperature or 0.0
-        self.trail = Trail.of(model, len(self.rows), model.settings.recent)
-        table = model.kept("table", Table)
-        self.look_up = Bound(_look_up, slots, self.rows, table, *rule, self.trail, model.logged, out)
+class TreeDynamics(Dynamics):
+    """Searches the tree for the keys that `encode` gives, and takes the transition that it draws."""
 
-    def place(self, runs: np.ndarray, transitions: np.ndarray) -> None:
-        self.rows[runs] = self.log_rows[transitions]
-        self.trail.forget(runs)
+    buffers: Step
 
-    def step(self) -> None:
-        self.look_up()
+    def __init__(self, model: Knn, copies: np.ndarray, encode: Encode, held: np.ndarray) -> None:
+        self.buffers = Step.empty(len(copies), len(model.log.columns))
+        self._encode, self._search = encode, NeighbourSearch(model, copies, held)
+        self._take = BoundKernel(_take_all, model.logged, copies, ood_thresholds(model, copies), self.buffers)
+
+    def reset(self, runs: np.ndarray, transitions: np.ndarray) -> None:
+        self._search.reset(runs)
+
+    def predict(self, states: np.ndarray, actions: np.ndarray, random: Streams) -> Step:
+        self._take(self._search(*self._encode(states, actions), random))
+        return self.buffers
+
+
+class _TableDynamics(Dynamics):
+    """Every state is a row of the log, so it keeps each run's row, and looks the neighbours up."""
+
+    buffers: Step
+
+    def __init__(self, model: Knn, copies: np.ndarray) -> None:
+        self.buffers = Step.empty(len(copies), len(model.log.columns))
+        self._log_rows, self._rows = model.log.rows, np.zeros(len(copies), np.int64)
+        self._recent = RecentVisits.empty(model, len(copies), model.settings.recent)
+        draws = model.stored("table", NeighbourTable), model.settings.k, model.settings.temperature or 0.0
+        runs = copies, model.held_out_folds(copies), ood_thresholds(model, copies), self._rows, self._recent
+        self._look_up = BoundKernel(_look_up, draws, model.logged, runs, self.buffers)
+
+    def reset(self, runs: np.ndarray, transitions: np.ndarray) -> None:
+        self._rows[runs] = self._log_rows[transitions]
+        self._recent.forget(runs)
+
+    def predict(self, states: np.ndarray, actions: np.ndarray, random: Streams) -> Step:
+        self._look_up(actions, random.state)
+        return self.buffers
 
 
 @kernel
 def _look_up(
-    slots: Slots,
-    rows: np.ndarray,
-    table: Table,
-    k: int,
-    temperature: float,
-    trail: Trail,
-    logged: Logged,
-    out: Step,
+    draws: tuple, logged: Logged, runs: tuple, step: Step, choices: np.ndarray, random: np.ndarray
 ) -> None:
-    members, offsets, entry, found, distances = table
+    (members, offsets, entry, found, distances), k, temperature = draws
+    copies, held, thresholds, rows, recent = runs
     for run in range(len(rows)):
-        line = entry[rows[run]], slots.choices[run]
-        drawn, nearest = draw_neighbour(
-            members, offsets, found[line], distances[line], slots.held[run], k, temperature, slots.random, run
+        line = entry[rows[run]], choices[run]
+        drawn, distance = draw_neighbour(
+            members, offsets, found[line], distances[line], held[run], k, temperature, random, run
         )
-        drawn = onward(trail, run, slots.copies[run], drawn) if trail.taken.size else drawn
-        rows[run] = _follow(run, drawn, nearest, slots.copies[run], logged, out)
+        drawn = skip_revisit(recent, run, copies[run], drawn) if recent.taken.size else drawn
+        rows[run] = _take(logged, copies[run], drawn, step, run)
+        step.outside[run] = is_ood(drawn, distance, thresholds[run])
 
 
 @kernel
-def _follow_all(
-    drawn: np.ndarray, nearest: np.ndarray, copies: np.ndarray, logged: Logged, out: Step
-) -> None:
-    for run in range(len(drawn)):
-        _follow(run, drawn[run], nearest[run], copies[run], logged, out)
+def _take_all(logged: Logged, copies: np.ndarray, limits: np.ndarray, step: Step, near: Neighbours) -> None:
+    for run in range(len(copies)):
+        _take(logged, copies[run], near.drawn[run], step, run)
+        step.outside[run] = is_ood(near.drawn[run], near.distances[run], limits[run])
 
 
 @kernel(inline="always")
-def _follow(run: int, drawn: int, nearest: float, copy: int, logged: Logged, out: Step) -> int:
-    """Make the drawn transition the run's step, and give the row that it leads to."""
-    row = logged.rows[drawn] + 1
+def _take(logged: Logged, copy: int, transition: int, step: Step, run: int) -> int:
+    """Make the logged transition the run's step, and give the row that it leads to."""
+    row = logged.rows[transition] + 1
     for i in range(logged.states.shape[1]):
-        out.next_states[run, i] = logged.states[row, i]
-    out.rewards[run], out.terminated[run] = logged.rewards[drawn], logged.terminal[drawn]
-    out.truncated[run] = logged.dead_ends[copy, drawn]
-    out.outside[run] = drawn < 0 or nearest > logged.thresholds[copy]
+        step.next_states[run, i] = logged.states[row, i]
+    step.rewards[run], step.terminated[run] = logged.rewards[transition], logged.terminal[transition]
+    step.truncated[run] = logged.dead_ends[copy, transition]
     return row

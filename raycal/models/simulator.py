@@ -1,187 +1,132 @@
-"""The rules that hold in every model: starts, the time limit, leaving the data, and plant control."""
-
-from __future__ import annotations
+"""The rules that hold in every model: starts, bounds, the time limit, leaving the data, and plant control."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from raycal.batch import Step
-from raycal.kernels import kernel
-from raycal.models.compiled import Bound
+from raycal.kernels import BoundKernel, kernel
+from raycal.models.blocks import SplitLog
+from raycal.models.dynamics import Dynamics
 from raycal.streams import Streams, draw
-
-if TYPE_CHECKING:
-    from raycal.models.model import Model
+from raycal.tasks.control import episode_forfeit
+from raycal.tasks.task import REPORT, TERMINATE
 
 NO_LIMIT = np.iinfo(np.int64).max
-ELAPSED, OUTAGE, ENDED = range(3)  # the rows of a simulator's counters
-
-
-class Slots(NamedTuple):
-    """What a simulator and its dynamics share: arrays with a row per run, which never move."""
-
-    copies: np.ndarray  # int64
-    held: np.ndarray  # int64: the fold that the copy leaves out
-    random: np.ndarray  # the state of each run's stream, for `draw`
-    states: np.ndarray  # float32 [runs, columns]
-    choices: np.ndarray  # int64: a discrete action, or else 0
-    controls: np.ndarray  # float32 [runs, action columns]: a continuous action in its range, or else empty
-
-
-class Dynamics:
-    """One kind of model's step, for a batch of runs."""
-
-    def __init__(self, slots: Slots, out: Step) -> None:
-        self.slots, self.out = slots, out
-
-    def place(self, runs: np.ndarray, transitions: np.ndarray) -> None:
-        """These runs now stand at the start of these logged transitions."""
-
-    def sequel(self, runs: np.ndarray) -> np.ndarray | None:
-        """The transitions at which these runs go on after an episode's end; None for random starts."""
-        return None
-
-    def step(self) -> None:
-        """Fill every field of `out` from `slots`, in the log's own units.
-
-        `truncated` says that the model cannot go on from the next state.
-        """
-        raise NotImplementedError
+ELAPSED, OUTAGE_STEPS, ENDED = range(3)  # the rows of a simulator's counters
 
 
 class Simulator:
-    """A model's `Batch`."""
+    """A model's `Batch`: it applies the rules to what the kind's dynamics predict."""
 
-    def __init__(self, model: Model, copies: np.ndarray, seeds: Sequence[int]) -> None:
-        log, task, runs = model.log, model.task, len(copies)
-        self._model, self._log, self._copies = model, log, copies
+    def __init__(self, split: SplitLog, dynamics: Dynamics, copies: np.ndarray, seeds: Sequence[int]) -> None:
+        log, task, runs = split.log, split.task, len(copies)
+        self._split, self._log, self._dynamics, self._copies = split, log, dynamics, copies
+        self._random = Streams(seeds, "model")
         self._start_streams = Streams(seeds, "starts")  # apart, so that candidates meet the same starts
-        self._out = Step.empty(runs, len(log.columns))
+        self._out = dynamics.buffers or Step.empty(runs, len(log.columns))
         self.states = np.zeros_like(self._out.next_states)
         self._box = task.action_space if task.form == "continuous" else None
-        choices = np.zeros(runs, np.int64)
-        controls = np.zeros((runs, 0) if self._box is None else (runs, *(self._box.shape or ())), np.float32)
-        self._actions = None if log.actions is None else choices if self._box is None else controls
-        slots = Slots(
-            copies, model.held(copies), Streams(seeds, "model").state, self.states, choices, controls
-        )
-        self._dynamics = model.dynamics(slots, self._out)
+        self._actions = np.zeros(runs, np.int64)
+        if self._box is not None:
+            self._actions = np.zeros((runs, *(self._box.shape or ())), np.float32)
         self._counters = np.zeros((3, runs), np.int64)
         self._range = np.stack([task.low, task.high])
-        self._settle = Bound(
-            _settle,
-            self.states,
-            self._out,
-            self._counters,
-            self._range,
-            task.time_limit or NO_LIMIT,
-            -1 if task.form == "prediction" else task.outage_steps if log.continuing else 0,
-            float(task.lowest_reward if log.continuing else task.forfeit_reward),
-            -1 if task.target is None else task.target,
-        )
+        leaving = task.ood_response, float(task.forfeit_reward), task.outage_steps
+        limits = self._range, task.time_limit or NO_LIMIT, -1 if task.target is None else task.target
+        self._finish_step = BoundKernel(_apply_rules, self.states, self._out, self._counters, limits, leaving)
         self._reward = log.reward_function()
         self._disturbances = [log.columns.index(name) for name in log.disturbances]
         self._cursors = np.zeros(runs, np.int64)  # the logged transition that gives the next disturbances
-        self._pending = None  # actions that are chosen and do not act yet, oldest first
-        if log.delay and log.actions is not None:
-            self._pending = np.zeros((log.delay, runs, *log.actions.shape[1:]), log.actions.dtype)
+        # The dead time: actions that are chosen and do not act yet, oldest first.
+        self._pending = np.repeat(self._actions[None], 0 if log.actions is None else log.delay, 0)
         self.restart(np.arange(runs))
 
     def restart(self, runs: np.ndarray) -> None:
         """Begin a new episode in these runs."""
         transitions = np.empty(len(runs), np.int64)
         for i, run in enumerate(runs):
-            starts = self._model.starts[self._copies[run]]
+            starts = self._split.starts[self._copies[run]]
             transitions[i] = starts[int(draw(self._start_streams.state, run) * len(starts))]
-        self.place(transitions, runs)
+        self.reset_to(transitions, runs)
 
-    def place(self, transitions: np.ndarray, runs: np.ndarray | None = None) -> None:
+    def reset_to(self, transitions: np.ndarray, runs: np.ndarray | None = None) -> None:
         """Put the runs at the start of these logged transitions, which may be held out."""
         runs = np.arange(len(self.states)) if runs is None else runs
         self.states[runs] = self._log.states[self._log.rows[transitions]]
         self._counters[:, runs] = 0
         self._cursors[runs] = transitions
-        if self._pending is not None:
+        if len(self._pending):
             cursors = self._cursors[runs]
             for queued in self._pending:
                 queued[runs] = self._log.actions[cursors]  # type: ignore[index]
-                cursors += ~self._model.ends[self._copies[runs], cursors]
-        self._dynamics.place(runs, transitions)
+                cursors += ~self._split.ends[self._copies[runs], cursors]
+        self._dynamics.reset(runs, transitions)
 
     def step(self, actions: np.ndarray) -> Step:
         out = self._out
-        if self._actions is not None:
+        if self._log.actions is not None:
             if self._box is not None:
                 actions = np.minimum(np.maximum(actions, self._box.low), self._box.high)  # type: ignore[union-attr]
-            if self._pending is not None:
+            if len(self._pending):
                 queue = np.concatenate([self._pending, actions[None]])
-                actions, self._pending = queue[0], queue[1:]
+                actions, self._pending[:] = queue[0], queue[1:]
             self._actions[...] = actions
-        self._dynamics.step()
+        predicted = self._dynamics.predict(self.states, self._actions, self._random)
+        if predicted is not out:
+            for array, values in zip(out, predicted, strict=True):
+                array[...] = values
         if self._disturbances:
             self._replay_disturbances()
         if self._reward is not None:
-            values = self._log.action_values
+            choices = self._log.action_values
             states = np.minimum(np.maximum(out.next_states, self._range[0]), self._range[1])
-            out.rewards[:] = self._reward(states, actions if values is None else values[actions])
-        if self._settle():
+            out.rewards[:] = self._reward(states, actions if choices is None else choices[actions])
+        if self._finish_step():
             ended = self._counters[ENDED].nonzero()[0]
-            if (sequel := self._dynamics.sequel(ended)) is None:
+            if (starts := self._dynamics.next_starts(ended)) is None:
                 self.restart(ended)
             else:
-                self.place(sequel, ended)
+                self.reset_to(starts, ended)
         return out
 
     def _replay_disturbances(self) -> None:
         logged = self._log.states[self._log.rows[self._cursors] + 1]
         self._out.next_states[:, self._disturbances] = logged[:, self._disturbances]
-        ends = self._model.ends[self._copies, self._cursors]
+        ends = self._split.ends[self._copies, self._cursors]
         self._out.truncated[ends] = True
         self._cursors += ~ends
 
 
 @kernel
-def _settle(
-    states: np.ndarray,
-    out: Step,
-    counters: np.ndarray,
-    bounds: np.ndarray,
-    time_limit: int,
-    outage_steps: int,
-    penalty: float,
-    target: int,
-) -> bool:
-    """Apply the rules to what the dynamics proposed, and say whether any episode ended.
-
-    `outage_steps` is 0 for an episodic task, and -1 for prediction, where leaving has no price.
-    """
+def _apply_rules(states: np.ndarray, out: Step, counters: np.ndarray, limits: tuple, leaving: tuple) -> bool:
+    """Turn the prediction in `out` into the step, move `states` on, and say whether any episode ended."""
     next_states, rewards, terminated, truncated, outside = out
+    (bounds, time_limit, target), (ood_response, forfeit_reward, outage_steps) = limits, leaving
     any_ended = False
     for run in range(len(states)):
-        state, following = states[run], next_states[run]
-        broken = target < 0 and not np.isfinite(rewards[run])
+        state, next_state = states[run], next_states[run]
+        not_finite = target < 0 and not np.isfinite(rewards[run])
         for i in range(len(state)):
-            broken |= not np.isfinite(following[i])
-            following[i] = min(max(following[i], bounds[0, i]), bounds[1, i])
-        outside[run] |= broken or counters[OUTAGE, run] > 0
-        if outside[run] and (broken or outage_steps >= 0):
+            not_finite |= not np.isfinite(next_state[i])
+            next_state[i] = min(max(next_state[i], bounds[0, i]), bounds[1, i])
+        outside[run] |= not_finite or counters[OUTAGE_STEPS, run] > 0
+        if outside[run] and (not_finite or ood_response != REPORT):
             for i in range(len(state)):
-                following[i] = state[i]
-            if outage_steps == 0:
-                rewards[run] = penalty * (time_limit - counters[ELAPSED, run])
+                next_state[i] = state[i]
+            if ood_response == TERMINATE:
+                rewards[run] = episode_forfeit(forfeit_reward, time_limit, counters[ELAPSED, run])
                 terminated[run] = True
             else:
-                counters[OUTAGE, run] += 1
-                rewards[run] = penalty
-                terminated[run], truncated[run] = False, counters[OUTAGE, run] >= outage_steps
+                counters[OUTAGE_STEPS, run] += 1
+                rewards[run], terminated[run] = forfeit_reward, False
+                truncated[run] = ood_response == REPORT or counters[OUTAGE_STEPS, run] >= outage_steps
         if target >= 0:
-            rewards[run] = following[target]
+            rewards[run] = next_state[target]
         counters[ELAPSED, run] += 1
         truncated[run] = (truncated[run] or counters[ELAPSED, run] >= time_limit) and not terminated[run]
         counters[ENDED, run] = terminated[run] or truncated[run]
         any_ended |= terminated[run] or truncated[run]
         for i in range(len(state)):
-            state[i] = following[i]
+            state[i] = next_state[i]
     return any_ended

@@ -1,23 +1,26 @@
 """The baseline that any model must beat: nothing ever moves (Coblin 5.1.4)."""
 
+from dataclasses import dataclass
+
+import numpy as np
+
 from raycal.batch import Step
+from raycal.models.dynamics import Dynamics
 from raycal.models.model import Model
-from raycal.models.simulator import Dynamics, Slots
+from raycal.streams import Streams
 
 
 class Static(Model):
     kind = "static"
 
-    def dynamics(self, slots: Slots, out: Step) -> Dynamics:
-        return _StandStill(slots, out, self.task.lowest_reward)
+    def dynamics(self, copies: np.ndarray) -> Dynamics:
+        return _NoChange(self.task.lowest_reward)
 
 
-class _StandStill(Dynamics):
-    def __init__(self, slots: Slots, out: Step, reward: float) -> None:
-        super().__init__(slots, out)
-        self.reward = reward
+@dataclass
+class _NoChange(Dynamics):
+    reward: float
 
-    def step(self) -> None:
-        out = self.out
-        out.next_states[:], out.rewards[:] = self.slots.states, self.reward
-        out.terminated[:] = out.truncated[:] = out.outside[:] = False
+    def predict(self, states: np.ndarray, actions: np.ndarray, random: Streams) -> Step:
+        never = np.zeros(len(states), bool)
+        return Step(states, np.full(len(states), self.reward), never, never, never)

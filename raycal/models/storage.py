@@ -1,12 +1,9 @@
 """A model on disk: one .npz file of plain arrays, with the rest as JSON in one of them."""
 
-from __future__ import annotations
-
 import json
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -15,38 +12,39 @@ from raycal.errors import InputError
 from raycal.files import replacing
 from raycal.logs.log import Log
 from raycal.logs.scaling import Scaling
-from raycal.task import Task
-
-if TYPE_CHECKING:
-    from raycal.models.model import Model
+from raycal.models.blocks import SplitLog
+from raycal.tasks.kinds import task_for
 
 FORMAT = 1
 
 
-def write_model(model: Model, path: str | Path) -> None:
-    log_arrays, log_data = model.log.pack()
+def write_model(
+    path: str | Path, split: SplitLog, kind: str, settings: dict, learned: dict[str, np.ndarray], notes: dict
+) -> None:
+    log_arrays, log_data = split.log.pack()
     header = {
         "format": FORMAT,
-        "kind": model.kind,
-        "copies": model.copies,
-        "settings": model.settings.model_dump(mode="json"),
-        "notes": model.notes,
+        "kind": kind,
+        "copies": split.copies,
+        "settings": settings,
+        "notes": notes,
         "log": log_data,
-        "task": {"gamma": model.task.gamma, "outage_steps": model.task.outage_steps},
+        "task": {"gamma": split.task.gamma, "outage_steps": split.task.outage_steps},
     }
     arrays = {
         "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
-        "blocks": model.blocks,
-        "scaling": np.stack([model.task.scaling.centre, model.task.scaling.radius]),
-        **({} if model.start_mask is None else {"start_mask": model.start_mask}),
+        "blocks": split.blocks,
+        "scaling": np.stack([split.task.scaling.centre, split.task.scaling.radius]),
+        **({} if split.start_mask is None else {"start_mask": split.start_mask}),
         **{f"log/{name}": array for name, array in log_arrays.items()},
-        **{f"learned/{name}": array for name, array in model.arrays.items()},
+        **{f"learned/{name}": array for name, array in learned.items()},
     }
     with replacing(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def read_model(path: str | Path, find_kind: Callable[[str], type[Model]]) -> Model:
+def read_model(path: str | Path) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """The kind's name, its settings, and the other fields of a `Model`."""
     try:
         with np.load(path, allow_pickle=False) as file:
             arrays = dict(file)
@@ -63,18 +61,19 @@ def read_model(path: str | Path, find_kind: Callable[[str], type[Model]]) -> Mod
             f"{str(path)!r} has model format {version}; this raycal reads {FORMAT}. Upgrade raycal."
         )
 
-    def under(prefix: str) -> dict[str, np.ndarray]:
-        return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+    log = Log.unpack(under(arrays, "log/"), header["log"])
+    fields = {
+        "log": log,
+        "task": replace(task_for(log, **header["task"]), scaling=Scaling(*arrays["scaling"])),
+        "blocks": arrays["blocks"],
+        "copies": header["copies"],
+        "arrays": under(arrays, "learned/"),
+        "notes": header["notes"],
+        "start_mask": arrays.get("start_mask"),
+    }
+    return header["kind"], header["settings"], fields
 
-    kind = find_kind(header["kind"])
-    log = Log.unpack(under("log/"), header["log"])
-    return kind(
-        log=log,
-        task=replace(Task.from_log(log, **header["task"]), scaling=Scaling(*arrays["scaling"])),
-        blocks=arrays["blocks"],
-        copies=header["copies"],
-        settings=kind.settings_class(**header["settings"]),
-        arrays=under("learned/"),
-        notes=header["notes"],
-        start_mask=arrays.get("start_mask"),
-    )
+
+def under(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    """The arrays whose names begin with the prefix, without it."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

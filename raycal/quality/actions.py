@@ -1,63 +1,46 @@
-"""Which actions a log holds, and whether they vary enough, state by state, to show their effects."""
-
-from __future__ import annotations
+"""Which actions a log holds, and whether they excite the plant enough to show their effects."""
 
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from raycal.logs.coverage import bin_choices, bin_column
 from raycal.logs.log import Log
 from raycal.logs.scaling import Scaling
-from raycal.models.blocks import LEAST_PER_BLOCK, cut_blocks
+from raycal.models.blocks import MIN_PER_BLOCK, cut_blocks
+from raycal.records import ActionCoverage
 
-BINS = 10
 FOLDS = 5
-KNOWN, TESTED = 3000, 400  # transitions to learn the logged policy from, and to test it on
+TRAIN_SIZE, TEST_SIZE = 3000, 400  # transitions to learn the behaviour policy from, and to test it on
 NEIGHBOURS = 5
 LAGS = 2  # as many earlier states as a PID controller's increment depends on
-MOST_CLASSES = 16
-LEAST_STEPS, SURPRISE = 3, 0.7
+MAX_CLASSES = 16
+MIN_STEPS, UNEXPLAINED_STEPS = 3, 0.7
 
 
-def action_coverage(log: Log) -> list[dict[str, Any]]:
+def action_coverage(log: Log) -> list[ActionCoverage]:
     """The share of transitions with each discrete action, or in each bin of each continuous column."""
-    assert log.actions is not None
-    if log.action_values is not None:
-        words = [log.preparation.get("labels", {}).get(name) for name in log.action_columns]
-        labels = [
-            ", ".join(
-                own[int(value)] if own else f"{value:.4g}" for own, value in zip(words, row, strict=True)
-            )
-            for row in log.action_values
-        ]
-        counted = [(", ".join(log.action_columns), labels, np.bincount(log.actions, minlength=len(labels)))]
-    else:
-        counted = []
-        for name, values in zip(log.action_columns, log.actions.T.astype(float), strict=True):
-            counts, edges = np.histogram(values, BINS)
-            counted.append((name, [f"{edges[i]:.3g} to {edges[i + 1]:.3g}" for i in range(BINS)], counts))
+    columns = range(len(log.action_columns))
     return [
-        {"column": name, "labels": labels, "shares": (counts / log.transitions).tolist()}
-        for name, labels, counts in counted
+        ActionCoverage(column=own.column, labels=own.labels, shares=(own.counts / log.transitions).tolist())
+        for own in ([bin_choices(log, 4)] if log.discrete else [bin_column(log, i) for i in columns])
     ]
 
 
-def action_freedom(log: Log, scaling: Scaling) -> dict[str, float | None]:
+def excitation(log: Log, scaling: Scaling) -> dict[str, float | None]:
     """For each action column, the share of its variation that no rule on the states foretells.
 
     It is near 1 for random actions, near 0 under a controller, and None for a column that never changes.
     The rules are tested on other stretches than they were learned on: a held action is no rule.
     """
-    assert log.actions is not None
-    values = (log.actions if log.action_values is None else log.action_values[log.actions]).astype(float)
-    count = min(FOLDS, log.transitions // LEAST_PER_BLOCK)
+    values = log.taken_values.astype(float)
+    count = min(FOLDS, log.transitions // MIN_PER_BLOCK)
     blocks = cut_blocks(log, count)
     folds = [_Fold(log, scaling, blocks == block) for block in range(count)]
     return {
-        name: fmean(fold.freedom(column) for fold in folds) if np.ptp(column) else None
+        name: fmean(fold.excitation(column) for fold in folds) if np.ptp(column) else None
         for name, column in zip(log.action_columns, values.T, strict=True)
     }
 
@@ -67,8 +50,8 @@ class _Fold:
 
     def __init__(self, log: Log, scaling: Scaling, held: np.ndarray) -> None:
         rng = np.random.default_rng(0)
-        tested = rng.permutation(np.flatnonzero(held))[:TESTED]
-        self.some = some = np.append(tested, rng.permutation(np.flatnonzero(~held))[:KNOWN])
+        tested = rng.permutation(np.flatnonzero(held))[:TEST_SIZE]
+        self.some = some = np.append(tested, rng.permutation(np.flatnonzero(~held))[:TRAIN_SIZE])
         self.tested = np.arange(len(some)) < len(tested)
         self.known = self.tested if held.all() else ~self.tested
         age = log.rows[some] - log.bounds[log.episode[some]]
@@ -79,35 +62,36 @@ class _Fold:
         ]
         self.near = _neighbours(self.states[0][self.known], self.states[0][self.tested])
 
-    def freedom(self, column: np.ndarray) -> float:
+    def excitation(self, column: np.ndarray) -> float:
         actions, before = column[self.some], column[self.before]
         states, known, tested = self.states[0], self.known, self.tested
         true, spread = actions[tested], actions.var()
         if not spread:
             return 0.0
-        guesses = [actions[known][self.near].mean(1), _linear_rule(states, actions, known)[tested]]
-        shares = [np.square(guess - true).mean() / spread for guess in guesses]
+        predictions = [actions[known][self.near].mean(1), _linear_rule(states, actions, known)[tested]]
+        shares = [np.square(prediction - true).mean() / spread for prediction in predictions]
 
         changes = np.square(true - before[tested]) * self.whole[tested]
         if changes.any():  # a controller with integral action is a rule for the action's change
             past = np.column_stack([*self.states, before / np.sqrt(spread)])
-            guesses.append(_linear_rule(past, actions, known & self.whole)[tested])
-            misses = np.square(guesses[-1] - true) * self.whole[tested]
+            predictions.append(_linear_rule(past, actions, known & self.whole)[tested])
+            misses = np.square(predictions[-1] - true) * self.whole[tested]
             shares.append(misses.mean() / min(changes.mean(), spread))
 
         levels, classes = np.unique(actions, return_inverse=True)
-        if len(levels) <= MOST_CLASSES:
+        if len(levels) <= MAX_CLASSES:
             votes = np.eye(len(levels))[classes[known][self.near]].sum(1).argmax(1)
-            guesses += [levels[votes], levels[_logistic(states[known], classes[known], states[tested])]]
+            predictions += [levels[votes], levels[_logistic(states[known], classes[known], states[tested])]]
             unusual = 1 - np.bincount(classes).max() / len(classes)
-            shares += [np.mean(guess != true) / unusual for guess in guesses[-2:]]
+            shares += [np.mean(prediction != true) / unusual for prediction in predictions[-2:]]
 
         # In a step test the state soon follows the held action, but no rule sees a step coming.
         stepped = changes > 0
-        if stepped.sum() >= LEAST_STEPS:
-            surprise = min(np.square(guess - true)[stepped].sum() / changes.sum() for guess in guesses)
-            if surprise > SURPRISE:
-                return float(min(surprise, 1))
+        if stepped.sum() >= MIN_STEPS:
+            errors = [np.square(prediction - true)[stepped].sum() for prediction in predictions]
+            unexplained = min(errors) / changes.sum()
+            if unexplained > UNEXPLAINED_STEPS:
+                return float(min(unexplained, 1))
         return float(min(*shares, 1))
 
 

@@ -11,14 +11,15 @@ import pandas as pd
 from raycal.errors import InputError, unknown
 from raycal.logs.log import Log
 from raycal.models.blocks import cut_blocks
-from raycal.models.kinds import MODELS, find_model, learn, unfitted
+from raycal.models.kinds import MODELS, find_model, timed_fit
 from raycal.models.model import Model
 from raycal.quality import measures
 from raycal.quality.evaluator import ModelEvaluator, Rows
 from raycal.quality.options import CompareOptions
 from raycal.quality.result import TRUTH, YARDSTICK, Comparison
-from raycal.quality.rollouts import short_errors, short_paths
-from raycal.task import Task
+from raycal.quality.rollouts import short_errors, short_segments
+from raycal.tasks.kinds import task_for
+from raycal.tasks.task import Task
 
 ProgressCallback = Callable[[str, float], None]  # what is being done, and the share that is done
 BLOCKS, HELD_OUT_BLOCK, MIN_TRANSITIONS = 5, 2, 100
@@ -39,7 +40,7 @@ def compare(log: Log, *, progress: ProgressCallback | None = None, **options: An
     training = int((~held).sum())
     if any(size >= training for size in config.sizes):
         raise InputError(f"Each --size must be below {training:,}, the transitions that are not held out.")
-    task = Task.from_log(log)
+    task = task_for(log)
     names = list(dict.fromkeys(config.models)) or [n for n in MODELS if task.form in find_model(n).forms]
     for name in config.settings:
         if name not in names:
@@ -77,7 +78,7 @@ def compare(log: Log, *, progress: ProgressCallback | None = None, **options: An
 
 
 def _unfitted(log: Log, task: Task, held: np.ndarray, name: str, options: CompareOptions) -> Model:
-    return unfitted(log, task, name, 1, np.where(held, 0, -1).astype(np.int8), options.settings.get(name, {}))
+    return find_model(name).unfitted(log, task, 1, np.where(held, 0, -1), **options.settings.get(name, {}))
 
 
 def _fit_and_measure(
@@ -94,9 +95,9 @@ def _fit_and_measure(
         fitting(0)
         keep = evaluator.held | (count <= size)
         log, held = evaluator.log if keep.all() else evaluator.log.select(keep), evaluator.held[keep]
-        model = learn(_unfitted(log, evaluator.task, held, name, options), options.seed, fitting)
-        paths = short_paths(log, np.flatnonzero(held), 1, options.seed)
-        error = short_errors(model, paths, options.seed, {"rmse": evaluator.unit})
+        model = timed_fit(_unfitted(log, evaluator.task, held, name, options), options.seed, fitting)
+        segments = short_segments(log, np.flatnonzero(held), 1, options.seed)
+        error = short_errors(model, segments, options.seed, {"rmse": evaluator.unit})
         yield "fits", error.drop(columns="step").assign(transitions=size, seconds=model.notes["fit_seconds"])
         if "history" in model.notes:
             losses = pd.DataFrame(model.notes["history"]).melt("epoch", var_name="curve", value_name="loss")

@@ -9,13 +9,13 @@ from raycal import plugins
 from raycal.batch import World
 from raycal.errors import InputError
 from raycal.logs.log import Log
-from raycal.logs.names import find_all
+from raycal.logs.names import find_columns
 from raycal.models.model import Model
 from raycal.quality import measures, rollouts
 from raycal.quality.mdp import MDP, Grid, kl_divergence
 from raycal.quality.options import LOGGED_STEPS, ONLINE_STEPS, CompareOptions
 from raycal.quality.result import TRUTH, YARDSTICK, ComparisonInfo
-from raycal.task import Task
+from raycal.tasks.task import Task
 from raycal.testbeds.policies import BehaviourAgent, behaviour_agent_for, record_policy
 from raycal.testbeds.recording import Transitions
 from raycal.testbeds.world import GymWorld
@@ -40,16 +40,16 @@ class ModelEvaluator:
             BehaviourAgent(task, self.agent, {}, [0])  # refuses an agent that does not suit
         elif options.agent:
             raise InputError("An agent acts only with --online and a learning --policy.")
-        self.short = rollouts.short_paths(log, np.flatnonzero(held), options.horizon, options.seed)
+        self.short = rollouts.short_segments(log, np.flatnonzero(held), options.horizon, options.seed)
         self.steps = options.steps or (ONLINE_STEPS if self.world else LOGGED_STEPS)
-        self.long = rollouts.long_paths(log, np.flatnonzero(held), self.steps)
-        self._true_series = self._join_paths(self.long.states(log))
+        self.long = rollouts.long_segments(log, np.flatnonzero(held), self.steps)
+        self._true_series = self._join_segments(self.long.states(log))
 
         rule = plugins.load(options.invalid) if isinstance(options.invalid, str) else options.invalid
         if not rule and self.world and self.world.dynamics:
             rule = self.world.dynamics.invalid_rule
         self.rule = rule or measures.max_step_rule(log.select(~held))
-        self._invalid_shares(rollouts.logged(log, np.arange(5)))  # refuses a broken rule
+        self._invalid_shares(rollouts.logged_transitions(log, np.arange(5)))  # refuses a broken rule
 
         self._sample = log.states[:: len(log.states) // MAX_SAMPLE + 1]
         points = self.unit(self._sample)
@@ -72,8 +72,8 @@ class ModelEvaluator:
             truth, yardstick = self._run_policy(self.world, 0), self._run_policy(self.world, 1)
         else:
             training = np.random.default_rng(self.options.seed).permutation(np.flatnonzero(~self.held))
-            truth = [rollouts.logged(self.log, self.long.transitions[self.long.counted])]
-            yardstick = [rollouts.logged(self.log, training[:MAX_SAMPLE])]
+            truth = [rollouts.logged_transitions(self.log, self.long.transitions[self.long.counted])]
+            yardstick = [rollouts.logged_transitions(self.log, training[:MAX_SAMPLE])]
         self._true_mdps = self._mdps(truth)
         for name, runs in ((TRUTH, truth), (YARDSTICK, yardstick)):
             for table, rows in self._distributions(runs):
@@ -125,17 +125,17 @@ class ModelEvaluator:
 
     def _long_rollouts(self, model: Model) -> tuple[np.ndarray, list[Transitions]]:
         """The first rollout's shown columns, and each rollout's transitions."""
-        count, paths = 1 if self.world else self.options.runs, self.long.counted.shape[1]
-        repeated = rollouts.Paths(*(np.tile(array, count) for array in self.long))
-        recorded = rollouts.follow(model, repeated, self.options.seed)
-        runs = [recorded.where(np.s_[:, run * paths : (run + 1) * paths]) for run in range(count)]
+        count, segments = 1 if self.world else self.options.runs, self.long.counted.shape[1]
+        repeated = rollouts.Segments(*(np.tile(array, count) for array in self.long))
+        recorded = rollouts.roll_out(model, repeated, self.options.seed)
+        runs = [recorded.where(np.s_[:, run * segments : (run + 1) * segments]) for run in range(count)]
         if self.log.continuing:
             return runs[0].next_states[:, 0, self.shown], [run.where(np.s_[:, 0]) for run in runs]
-        series = self._join_paths(rollouts.first_episode(runs[0])[0])
+        series = self._join_segments(rollouts.first_episode(runs[0])[0])
         return series, [run.where(rollouts.first_episode(run)[1] & self.long.counted) for run in runs]
 
-    def _join_paths(self, states: np.ndarray) -> np.ndarray:
-        """The shown columns along the long paths, one path after another."""
+    def _join_segments(self, states: np.ndarray) -> np.ndarray:
+        """The shown columns along the long segments, one path after another."""
         return states[..., self.shown].swapaxes(0, 1)[self.long.counted.T]
 
     def _series_rows(self, series: np.ndarray) -> pd.DataFrame:
@@ -184,7 +184,7 @@ class ModelEvaluator:
 def _shown_columns(log: Log, names: list[str]) -> list[int]:
     """The named columns, or else the target and the first ones that are many-valued and not correlated."""
     if names:
-        return [log.columns.index(name) for name in find_all(names, log.columns)]
+        return [log.columns.index(name) for name in find_columns(names, log.columns)]
     sample = log.states[:: len(log.states) // 5000 + 1]
     correlation = pd.DataFrame(sample).corr().abs().to_numpy()
     coarse = [len(np.unique(values)) < 20 for values in sample.T]

@@ -1,85 +1,80 @@
-"""How well a model's rollouts hold on its held-out block, and where its runs leave the data."""
+"""How well a model's rollouts hold on its held-out block, and where its runs go out of distribution.
 
-from __future__ import annotations
-
-from typing import Any
+An error of 0 is perfect, and 1 is no better than a model in which nothing moves. It needs several copies.
+"""
 
 import numpy as np
 
 from raycal.models.model import Model
-from raycal.quality.rollouts import Paths, first_episode, follow, short_paths
+from raycal.quality.rollouts import Segments, first_episode, roll_out, short_segments
+from raycal.records import OodRegion
 from raycal.testbeds.policies import random_actions
 from raycal.testbeds.recording import record_actions
 
 CONTROL_STEPS = 10
-STREAM_STEPS, STREAM_RUNS = 1000, 16
+PREDICTION_STEPS, PREDICTION_RUNS = 1000, 16
 EXPLORING_STEPS, EXPLORING_RUNS = 200, 30
 
 
-def held_out_error(model: Model, seed: int) -> float:
-    """0 is perfect, and 1 is no better than a model in which nothing moves. It needs several copies."""
-    held = np.flatnonzero(model.blocks == 0)
-    if model.task.form != "prediction":
-        return _control_error(model, short_paths(model.log, held, CONTROL_STEPS, seed), seed)
-    paths = short_paths(model.log, held, STREAM_STEPS, seed)
-    longest = np.argsort(-paths.counted.sum(0), kind="stable")[:STREAM_RUNS]
-    return _stream_error(model, Paths(*(array[:, longest] for array in paths)), seed)
-
-
-def _control_error(model: Model, paths: Paths, seed: int) -> float:
-    """The energy score of two rollouts a path, so a model loses nothing by being as noisy as the plant."""
+def control_error(model: Model, seed: int) -> float:
+    """The energy score of two rollouts a segment, so a model loses nothing by being as noisy as the plant."""
     log = model.log
+    segments = short_segments(log, np.flatnonzero(model.blocks == 0), CONTROL_STEPS, seed)
     assert log.rewards is not None
     moved = [i for i, name in enumerate(log.columns) if name not in log.disturbances]
     reward_scale = float(log.rewards.std()) or 1.0
 
     def points(states: np.ndarray, rewards: np.ndarray) -> np.ndarray:
         scaled = model.task.scaling.apply(states)[..., moved]
-        return np.dstack([scaled, rewards / reward_scale])[paths.counted]
+        return np.dstack([scaled, rewards / reward_scale])[segments.counted]
 
     def rollout(seed: int) -> np.ndarray:
-        made = follow(model, paths, seed)
-        states, going = first_episode(made)
+        simulated = roll_out(model, segments, seed)
+        states, going = first_episode(simulated)
         # The forfeit for leaving the data is no prediction: the states, which stand still, pay for that.
-        return points(states, np.where(going & ~made.outside, made.rewards, usual_reward))
+        return points(states, np.where(going & ~simulated.outside, simulated.rewards, usual_reward))
 
     def distance(a: np.ndarray, b: np.ndarray) -> float:
         return float(np.linalg.norm(a - b, axis=1).mean())
 
-    usual_reward = np.full(paths.counted.shape, np.median(log.rewards))
-    logged = paths.states(log)
-    true = points(logged, log.rewards[paths.transitions])
-    still = points(np.broadcast_to(log.states[log.rows[paths.transitions[0]]], logged.shape), usual_reward)
+    usual_reward = np.full(segments.counted.shape, np.median(log.rewards))
+    logged = segments.states(log)
+    true = points(logged, log.rewards[segments.transitions])
+    still = points(np.broadcast_to(log.states[log.rows[segments.transitions[0]]], logged.shape), usual_reward)
     one, other = rollout(seed), rollout(seed + 1)
     energy = (distance(one, true) + distance(other, true) - distance(one, other)) / 2
     return energy / max(distance(still, true), 1e-9)
 
 
-def _stream_error(model: Model, paths: Paths, seed: int) -> float:
+def prediction_error(model: Model, seed: int) -> float:
     """A long rollout cannot follow the log row by row, but it must be as varied and as lively."""
+    segments = short_segments(model.log, np.flatnonzero(model.blocks == 0), PREDICTION_STEPS, seed)
+    longest = np.argsort(-segments.counted.sum(0), kind="stable")[:PREDICTION_RUNS]
+    segments = Segments(*(array[:, longest] for array in segments))
 
-    def traits(states: np.ndarray) -> np.ndarray:
-        runs = [states[counted, run] for run, counted in enumerate(paths.counted.T)]
+    def statistics(states: np.ndarray) -> np.ndarray:
+        runs = [states[counted, run] for run, counted in enumerate(segments.counted.T)]
         targets = [run[:, model.task.target].astype(float) for run in runs]
         variety = sum(len({row.tobytes() for row in run}) for run in runs)
         return np.array(
             [variety, sum(t.std() for t in targets), sum(np.abs(np.diff(t)).sum() for t in targets)]
         )
 
-    made, true = traits(follow(model, paths, seed).next_states), traits(paths.states(model.log))
-    return float((np.abs(made - true) / np.maximum(np.maximum(made, true), 1e-30)).max())
+    simulated = statistics(roll_out(model, segments, seed).next_states)
+    true = statistics(segments.states(model.log))
+    return float((np.abs(simulated - true) / np.maximum(np.maximum(simulated, true), 1e-30)).max())
 
 
-def usual_exit(model: Model, seed: int) -> dict[str, Any] | None:
+def main_ood_region(model: Model, seed: int) -> OodRegion | None:
     """Where an agent that explores mostly leaves the data: the column that is most unusual there."""
     log, seeds = model.log, range(seed, seed + EXPLORING_RUNS)
     batch = model.batch([run % model.copies for run in range(EXPLORING_RUNS)], seeds)
-    made = record_actions(batch, random_actions(model.task.action_space, EXPLORING_STEPS, seeds))
-    leaving = np.diff(made.outside.astype(int), axis=0, prepend=0) > 0
+    simulated = record_actions(batch, random_actions(model.task.action_space, EXPLORING_STEPS, seeds))
+    leaving = np.diff(simulated.outside.astype(int), axis=0, prepend=0) > 0
     if not leaving.any():
         return None
-    exits, sample = made.states[leaving], log.states[:: len(log.states) // 10_000 + 1]
+    exits, sample = simulated.states[leaving], log.states[:: len(log.states) // 10_000 + 1]
     low, high = np.quantile(sample, [0.1, 0.9], axis=0)
     side, column = divmod(int(np.argmax([(exits < low).mean(0), (exits > high).mean(0)])), len(low))
     value = float((low, high)[side][column])
-    return {"column": log.columns[column], "side": ("below", "above")[side], "value": value}
+    return OodRegion(column=log.columns[column], side="above" if side else "below", value=value)

@@ -1,10 +1,9 @@
 """Comparing two sets of transitions as small MDPs (Jeeva 3.5, 3.6)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -22,17 +21,17 @@ class Grid:
             raise InputError("Each column needs two or more edges, in rising order.")
 
     @classmethod
-    def by_count(cls, low: ArrayLike, high: ArrayLike, bins: ArrayLike) -> Grid:
+    def by_count(cls, low: ArrayLike, high: ArrayLike, bins: ArrayLike) -> Self:
         """Equal bins between the bounds."""
         return cls([np.linspace(a, b, max(n, 0) + 1) for a, b, n in _per_column(low, high, bins)])
 
     @classmethod
-    def by_count_unbounded(cls, low: ArrayLike, high: ArrayLike, bins: ArrayLike) -> Grid:
+    def by_count_unbounded(cls, low: ArrayLike, high: ArrayLike, bins: ArrayLike) -> Self:
         """Equal bins between the bounds, and one more beyond each bound."""
         return cls([[-np.inf, *column, np.inf] for column in cls.by_count(low, high, bins).edges])
 
     @classmethod
-    def by_size(cls, low: ArrayLike, high: ArrayLike, size: ArrayLike) -> Grid:
+    def by_size(cls, low: ArrayLike, high: ArrayLike, size: ArrayLike) -> Self:
         """Bins of a given width, from the lower bound until the upper one is covered."""
         if not (np.asarray(size) > 0).all():
             raise InputError(f"A bin's size must be positive, not {size!r}.")
@@ -59,7 +58,7 @@ class MDP:
     counts: pd.Series  # by (state, action, next_state); a state is its bins as text, such as "1,0,2"
 
     @classmethod
-    def count(cls, grid: Grid, states: np.ndarray, actions: np.ndarray, next_states: np.ndarray) -> MDP:
+    def count(cls, grid: Grid, states: np.ndarray, actions: np.ndarray, next_states: np.ndarray) -> Self:
         """`actions` is int [n]."""
         cells, index = np.unique(
             grid.cells(np.concatenate([states, next_states])), axis=0, return_inverse=True

@@ -1,7 +1,5 @@
 """Whether a log holds the outcome that its rewards are about."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from raycal.logs.log import Log

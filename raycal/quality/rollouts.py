@@ -1,22 +1,20 @@
 """Rolling a model out from its held-out transitions, under the logged actions."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from raycal.logs.log import Log
+from raycal.logs.log import Log, steps_left
 from raycal.models.model import Model
-from raycal.quality.measures import Space, rollout_rmse
+from raycal.quality.measures import Embedding, rollout_rmse
 from raycal.testbeds.recording import Transitions, record_actions
 
 SHORT_ROLLOUTS = 200
-LEAST_COUNTED = 10
+MIN_COUNTED = 10
 
 
-class Paths(NamedTuple):
+class Segments(NamedTuple):
     """Stretches of a log to follow: [steps, runs] each."""
 
     transitions: np.ndarray
@@ -27,38 +25,36 @@ class Paths(NamedTuple):
         return log.states[log.rows[self.transitions] + 1]
 
 
-def _paths(starts: np.ndarray, lengths: np.ndarray, steps: int) -> Paths:
+def _segments(starts: np.ndarray, lengths: np.ndarray, steps: int) -> Segments:
     time = np.arange(steps)[:, None]
-    return Paths(starts + np.minimum(time, lengths - 1), time < lengths)
+    return Segments(starts + np.minimum(time, lengths - 1), time < lengths)
 
 
-def _steps_left(log: Log, held: np.ndarray) -> np.ndarray:
+def _unbroken_steps(log: Log, held: np.ndarray) -> np.ndarray:
     """For each of the `held` transitions, how many follow in its episode without a break, itself included."""
-    last = np.flatnonzero(np.diff(log.rows[held], append=-1) != 1)
-    position = np.arange(len(held))
-    return last[np.searchsorted(last, position)] - position + 1
+    return steps_left(np.diff(log.rows[held], append=-1) != 1)
 
 
-def short_paths(log: Log, held: np.ndarray, horizon: int, seed: int) -> Paths:
-    """Paths from random held-out transitions, for as many steps as enough of them last."""
+def short_segments(log: Log, held: np.ndarray, horizon: int, seed: int) -> Segments:
+    """Segments from random held-out transitions, for as many steps as enough of them last."""
     chosen = np.random.default_rng(seed).permutation(len(held))[:SHORT_ROLLOUTS]
-    lengths = _steps_left(log, held)[chosen]
-    return _paths(held[chosen], lengths, min(horizon, np.sort(lengths)[-LEAST_COUNTED:][0]))
+    lengths = _unbroken_steps(log, held)[chosen]
+    return _segments(held[chosen], lengths, min(horizon, np.sort(lengths)[-MIN_COUNTED:][0]))
 
 
-def long_paths(log: Log, held: np.ndarray, steps: int) -> Paths:
-    """A path of `steps` through a continuing log, round again if need be; or episodes that add up to it."""
+def long_segments(log: Log, held: np.ndarray, steps: int) -> Segments:
+    """A segment of `steps` through a continuing log, repeated if need be; or episodes that add up to it."""
     if log.continuing:
         time = np.arange(steps)[:, None]
-        return Paths(held[time % len(held)], time < len(held))
-    left = _steps_left(log, held)
+        return Segments(held[time % len(held)], time < len(held))
+    left = _unbroken_steps(log, held)
     first = np.flatnonzero(np.append(True, left[:-1] == 1))
     first = first[:: -(-len(held) // steps)]  # spread over the log, since a learning agent changes
     lengths = np.minimum(left[first], steps)
-    return _paths(held[first], lengths, lengths.max())
+    return _segments(held[first], lengths, lengths.max())
 
 
-def logged(log: Log, transitions: np.ndarray) -> Transitions:
+def logged_transitions(log: Log, transitions: np.ndarray) -> Transitions:
     """These transitions of the log, as if a model had made them."""
     never = np.zeros(transitions.shape, bool)
     rows = log.rows[transitions]
@@ -69,18 +65,18 @@ def logged(log: Log, transitions: np.ndarray) -> Transitions:
     )
 
 
-def follow(model: Model, paths: Paths, seed: int) -> Transitions:
-    """Start the model where each path starts, and take the path's actions."""
-    log, (steps, runs) = model.log, paths.transitions.shape
-    starts = paths.transitions[0]
+def roll_out(model: Model, segments: Segments, seed: int) -> Transitions:
+    """Start the model where each segment starts, and take the segment's actions."""
+    log, (steps, runs) = model.log, segments.transitions.shape
+    starts = segments.transitions[0]
     batch = model.batch([0] * runs, np.random.SeedSequence(seed).generate_state(runs).tolist())
-    # Placed on a held-out transition, `replay` would play back the answer.
-    batch.place(_nearest_known(model, starts) if model.kind == "replay" else starts)
+    # Placed on a held-out transition, such a model would play back the answer.
+    batch.reset_to(_nearest_known(model, starts) if model.plays_log else starts)
     if log.actions is None:
         return record_actions(batch, np.zeros((steps, runs), np.int64))
     # An action is chosen `delay` steps before the transition that it acts in.
     chosen = np.minimum(np.arange(steps) + log.delay, steps - 1)
-    return record_actions(batch, log.actions[paths.transitions[chosen]])
+    return record_actions(batch, log.actions[segments.transitions[chosen]])
 
 
 def _nearest_known(model: Model, starts: np.ndarray) -> np.ndarray:
@@ -92,19 +88,19 @@ def _nearest_known(model: Model, starts: np.ndarray) -> np.ndarray:
     return known[(np.square(points).sum(1) - 2 * queries @ points.T).argmin(1)]
 
 
-def first_episode(made: Transitions) -> tuple[np.ndarray, np.ndarray]:
+def first_episode(rollout: Transitions) -> tuple[np.ndarray, np.ndarray]:
     """The states [steps, runs, columns] of each run's first episode, and whether it is still going on.
 
     After its end the last state stands, so that a model cannot escape its error by giving up.
     """
-    ended = made.terminated | made.truncated
+    ended = rollout.terminated | rollout.truncated
     going = np.cumsum(ended, axis=0) - ended == 0
     time = np.minimum(np.arange(len(ended))[:, None], going.sum(0) - 1)
-    return made.next_states[time, np.arange(ended.shape[1])], going
+    return rollout.next_states[time, np.arange(ended.shape[1])], going
 
 
-def short_errors(model: Model, paths: Paths, seed: int, spaces: dict[str, Space]) -> pd.DataFrame:
-    """A row per step, with the RMSE along the paths in each of the spaces."""
-    predicted, true = first_episode(follow(model, paths, seed))[0], paths.states(model.log)
-    errors = {name: rollout_rmse(predicted, true, paths.counted, space) for name, space in spaces.items()}
+def short_errors(model: Model, segments: Segments, seed: int, spaces: dict[str, Embedding]) -> pd.DataFrame:
+    """A row per step, with the RMSE along the segments in each of the spaces."""
+    predicted, true = first_episode(roll_out(model, segments, seed))[0], segments.states(model.log)
+    errors = {name: rollout_rmse(predicted, true, segments.counted, space) for name, space in spaces.items()}
     return pd.DataFrame({"step": np.arange(len(true)) + 1, **errors})

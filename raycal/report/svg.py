@@ -13,18 +13,8 @@ from matplotlib.figure import Figure
 P = ParamSpec("P")
 
 INK, MUTED, PALE = "#1d2430", "#5b6575", "#c3cad5"
-COLOURS = (
-    "#1f6fc5",
-    "#e07b00",
-    "#118a5b",
-    "#c5334d",
-    "#7a4fc7",
-    "#8a5a2b",
-    "#d257b0",
-    "#0f9fb3",
-    "#8f9400",
-    "#333b48",
-)
+COLOURS = ["#1f6fc5", "#e07b00", "#118a5b", "#c5334d", "#7a4fc7"]  # blue, orange, green, red, violet
+COLOURS += ["#8a5a2b", "#d257b0", "#0f9fb3", "#8f9400", "#333b48"]
 WIDTH = 3.7  # inches; a figure this wide still reads on a phone, and three fit side by side on a laptop
 STYLE: Any = {
     "text.parse_math": False,  # a sensor may be named "Cost [$] in $"

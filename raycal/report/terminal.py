@@ -1,11 +1,8 @@
 """A study in the terminal: what it is doing, how long it will take, and what it found."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -14,12 +11,13 @@ from rich.table import Table
 from rich.text import Text
 
 from raycal.logs.log import Log
-from raycal.report.words import counted, duration, interval, number, settings_text, value_text, varied
+from raycal.records import StudyResult
+from raycal.report.formatting import counted, duration, interval, number, settings_text, value_text, varied
 
-MOST_ROWS = 15
+MAX_ROWS = 15
 SECONDS_BETWEEN_LINES = 20  # where a bar cannot be redrawn
 SECONDS_TO_ESTIMATE = 10
-MOST_NOTES = 3
+MAX_NOTES = 3
 COLOURS = {"trusted": "green", "doubtful": "yellow", "unsupported": "red"}
 
 Update = Callable[..., None]  # takes the share that is done, and perhaps a remark
@@ -72,56 +70,55 @@ class Terminal:
         }
         if counts := [counted(count, noun) for noun, count in left_out.items() if count]:
             self.say(f"  - Left out {' and '.join(counts)}; `raycal inspect` says which, and why.")
-        for note in log.reading.get("notes", [])[:MOST_NOTES]:
+        for note in log.reading.get("notes", [])[:MAX_NOTES]:
             self.say(f"  - {note}")
 
-    def summary(self, result: dict[str, Any]) -> None:
-        """`result` is the content of result.json."""
+    def summary(self, result: StudyResult) -> None:
         self.console.print(_table(result))
-        if (hidden := len(result["candidates"]) - MOST_ROWS) > 0:
+        if (hidden := len(result.candidates) - MAX_ROWS) > 0:
             self.say(f"{hidden} more candidates are in result.json.")
-        metric = result["metric"]
-        self.say(f"Score: {metric['meaning']}. A * marks the shortlist.\n")
-        if result["schedule"]:
+        metric = result.metric
+        self.say(f"Score: {metric.meaning}. A * marks the shortlist.\n")
+        if result.schedule:
             self._schedule(result)
-        elif online := result["online"]:
+        elif online := result.online:
             self.say(
-                f"Online, in {online['where']}: rank correlation {number(online['spearman'], 2)}, "
-                f"regret {number(online['regret'], 2)}"
+                f"Online, in {online.where}: rank correlation {number(online.spearman, 2)}, "
+                f"regret {number(online.regret, 2)}"
             )
-        self.say(Text.assemble("Pick: ", (settings_text(result["best_params"]), "bold")))
-        level = result["verdict"]["level"]
+        self.say(Text.assemble("Pick: ", (settings_text(result.best_params), "bold")))
+        level = result.verdict.level
         self.say(Text.assemble("Verdict: ", (level, f"bold {COLOURS[level]}")))
-        for reason in result["verdict"]["reasons"]:
+        for reason in result.verdict.reasons:
             self.say(f"  - {reason}")
 
-    def _schedule(self, result: dict[str, Any]) -> None:
+    def _schedule(self, result: StudyResult) -> None:
         self.say("Schedule:")
-        for change in result["schedule"]:
-            self.say(f"  from step {change['step']:,}: {settings_text(change['params'])}")
-        rows = [("The schedule", result["candidates"][0])]
-        if fixed := result["best_fixed"]:
-            rows.append((f"The best fixed candidate ({settings_text(fixed['params'])})", fixed))
+        for change in result.schedule or []:
+            self.say(f"  from step {change.step:,}: {settings_text(change.params)}")
+        rows = [("The schedule", result.candidates[0])]
+        if fixed := result.best_fixed:
+            rows.append((f"The best fixed candidate ({settings_text(fixed.params)})", fixed))
         for name, row in rows:
-            online = "" if row["online_score"] is None else f", and {number(row['online_score'])} online"
-            self.say(f"{name} scores {number(row['score'])} ({interval(row)}){online}.")
+            online = "" if row.online_score is None else f", and {number(row.online_score)} online"
+            self.say(f"{name} scores {number(row.score)} ({interval(row)}){online}.")
 
 
-def _table(result: dict[str, Any]) -> Table:
-    candidates = result["candidates"]
+def _table(result: StudyResult) -> Table:
+    candidates = result.candidates
     names = varied(candidates)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    online = ["online"] if result["online"] else []
-    for header in ["rank", *names, result["metric"]["name"], "95% interval", "runs", *online]:
+    online = ["online"] if result.online else []
+    for header in ["rank", *names, result.metric.name, "95% interval", "runs", *online]:
         table.add_column(Text(header), justify="right", overflow="fold")
-    for row in candidates[:MOST_ROWS]:
+    for row in candidates[:MAX_ROWS]:
         cells = [
-            f"{'* ' if row['shortlisted'] else ''}{row['rank']}",
-            *(value_text(row["params"][name]) for name in names),
-            f"{row['diverged']} diverged" if row["diverged"] else number(row["score"]),
+            f"{'* ' if row.shortlisted else ''}{row.rank}",
+            *(value_text(row.params[name]) for name in names),
+            f"{row.diverged} diverged" if row.diverged else number(row.score),
             interval(row),
-            str(row["runs"]),
-            *("diverged" if row["online_diverged"] else number(row["online_score"]) for _ in online),
+            str(row.runs),
+            *("diverged" if row.online_diverged else number(row.online_score) for _ in online),
         ]
-        table.add_row(*map(Text, cells), style="bold" if row["rank"] == 1 else None)
+        table.add_row(*map(Text, cells), style="bold" if row.rank == 1 else None)
     return table

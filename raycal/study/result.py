@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from raycal.errors import InputError
-from raycal.files import csv_text
-from raycal.report.words import settings_text
-from raycal.study.folder import read_json
+from raycal.records import StudyResult
+from raycal.report.formatting import settings_text
+from raycal.study.storage.folder import read_json
+from raycal.study.storage.outputs import flat_row
 
 if TYPE_CHECKING:
     import gymnasium
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 COLUMNS = ("score", "low", "high", "runs", "diverged", "online_score", "shortlisted", "outside", "params")
 
 
-class Verdict(dict):
+class VerdictDict(dict):
     """`level` and `reasons`, as attributes or as keys."""
 
     @property
@@ -38,25 +39,30 @@ class Verdict(dict):
 @dataclass(frozen=True, repr=False)
 class Result:
     out: Path
-    data: dict[str, Any]  # the content of result.json
+    record: StudyResult
 
     @classmethod
     def load(cls, out: str | Path) -> Result:
         """The result of a study that has ended."""
-        return cls(Path(out), read_json(Path(out) / "result.json"))
+        return cls(Path(out), StudyResult.model_validate(read_json(Path(out) / "result.json")))
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        """The content of result.json."""
+        return self.record.to_data()
 
     @property
     def best_params(self) -> dict[str, Any]:
         """The pick, under the names that the study searched."""
-        return self.data["best_params"]
+        return self.record.best_params
 
     @property
     def best_arguments(self) -> dict[str, Any]:
         """The pick as the agent takes it: nested, and for Stable-Baselines3 with torch's classes."""
-        from raycal.agents.external import nested
-        from raycal.agents.sb3 import Sb3Agent
+        from raycal.agents.adapters.external import nested
+        from raycal.agents.adapters.sb3 import Sb3Agent
 
-        agent = self.data["conditions"]["agent"]
+        agent = self.record.conditions.agent
         if agent.startswith("sb3:"):
             return Sb3Agent(agent.removeprefix("sb3:")).arguments(self.best_params)
         return nested(self.best_params)
@@ -72,22 +78,22 @@ class Result:
         from raycal.models.kinds import load_model
         from raycal.testbeds.world import GymWorld
 
-        conditions = self.data["conditions"]
-        if conditions["task"] == "prediction":
+        conditions = self.record.conditions
+        if conditions.predicts:
             raise InputError("A predictor has no environment. Scale its readings as scaling.json says.")
-        model = load_model(self.out / "models" / f"{self.data['models'][0]['kind']}.npz")
+        model = load_model(self.out / "models" / f"{self.record.models[0].kind}.npz")
         env: gymnasium.Env = Wrapper(GymWorld(source, model.log).env())
         env.observation_space, env.action_space = model.task.observation_space, model.task.action_space
-        return ScaledEnv.load(env, self.out / conditions["scaling"]) if conditions["scaling"] else env
+        return ScaledEnv.load(env, self.out / conditions.scaling) if conditions.scaling else env
 
     @property
     def shortlist(self) -> list[dict[str, Any]]:
         """The pick, and the candidates that the runs cannot tell from it."""
-        return self.data["shortlist"]
+        return self.record.shortlist
 
     @property
-    def verdict(self) -> Verdict:
-        return Verdict(self.data["verdict"])
+    def verdict(self) -> VerdictDict:
+        return VerdictDict(self.data["verdict"])
 
     @property
     def online(self) -> dict[str, Any] | None:
@@ -120,21 +126,3 @@ class Result:
 
     def __repr__(self) -> str:
         return f"Result({settings_text(self.best_params)}; {self.verdict.level}; in {self.out})"
-
-
-def flat_row(before: dict[str, Any], params: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
-    """A table's row with a column per hyperparameter; one whose name is taken becomes `params.NAME`."""
-    named = {f"params.{name}" if name in before | after else name: value for name, value in params.items()}
-    return before | named | after
-
-
-def to_csv(rows: list[dict[str, Any]]) -> str:
-    def cell(value: Any) -> Any:
-        if isinstance(value, list | dict):
-            return json.dumps(value, ensure_ascii=False)
-        return csv_text(value) if isinstance(value, str) else value
-
-    table = pd.DataFrame(
-        [{cell(name): cell(value) for name, value in row.items()} for row in rows], dtype=object
-    )
-    return table.to_csv(index=False, lineterminator="\n")

@@ -1,101 +1,138 @@
 """One study from its settings to its result."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
+from raycal.agents.scaled import save_scaling
 from raycal.errors import InputError, StudyError
+from raycal.files import write_text
+from raycal.models.model import Arrays, Model
+from raycal.records import About, HalfErrors
+from raycal.report.formatting import counted
 from raycal.report.terminal import Terminal
-from raycal.report.words import counted
-from raycal.study import manifest
-from raycal.study.conclusion import conclude
-from raycal.study.evidence import chosen_models
-from raycal.study.fitting import local_device, pretrained_weights
-from raycal.study.folder import claim, fingerprint, update_manifest
-from raycal.study.join import find_cluster, lasting
-from raycal.study.journal import Journal
-from raycal.study.memory import require_room_here
-from raycal.study.outputs import keep_inputs, write_results
-from raycal.study.pool import Pool
-from raycal.study.redraw import keep_report, keep_survey
+from raycal.report.writing import try_report, try_survey
+from raycal.study.cluster.remote import find_cluster, persistent_path
+from raycal.study.prepare import identity
+from raycal.study.prepare.fitting import Fitter, local_device
+from raycal.study.prepare.memory import require_room_here, trial_bytes
+from raycal.study.prepare.setup import design_for, set_up
 from raycal.study.result import Result
-from raycal.study.setup import Setup, plan_for, set_up
-from raycal.study.study import Study
-from tuners.errors import SetupError, TrialError
-from tuners.plan import Plan
+from raycal.study.settings import StudySettings
+from raycal.study.snapshot import redraw_report
+from raycal.study.stages import Design, StageResults, tune, validate
+from raycal.study.storage.folder import fingerprint, lock_folder, update_manifest
+from raycal.study.storage.journal import Journal
+from raycal.study.storage.outputs import best_yaml, write_results
+from raycal.study.storage.study_file import to_yaml
+from raycal.study.trials.drift import errors_by_half
+from raycal.study.trials.pool import Pool
+from raycal.study.verdict.conclusion import conclude
+from tuners.errors import SetupError, SharedStorageError, TrialError
 from tuners.sources import count_candidates
 
 
-def run_study(study: Study) -> Result:
-    deadline = None if study.time_budget is None else time.monotonic() + study.time_budget
-    terminal = Terminal(study.quiet)
+def run_study(study: StudySettings) -> Result:
     with _plain_errors():
-        address = find_cluster(study.address)
-        setup = set_up(study)
-        if not address:
-            require_room_here(setup)
-            if local_device(study) != study.device:
-                raise InputError("--device cuda needs a GPU, and torch finds none here. Use --device cpu.")
-        identity = manifest.identity(setup)
-        out = lasting((study.out or Path("runs", f"study-{fingerprint(identity)[:8]}")).expanduser())
-        with claim(out, identity, manifest.budget(setup)) as journal:
-            terminal.log(setup.log)
-            result = _conduct(setup, address, journal, terminal, deadline)
-    terminal.summary(result)
-    terminal.say(f"Results are in {out}")
-    return Result(out, result)
-
-
-def _conduct(
-    setup: Setup, address: str | None, journal: Journal, terminal: Terminal, deadline: float | None
-) -> dict[str, Any]:
-    """Fit, tune and conclude, in a folder that is this study's."""
-    from raycal.study.execution import run_on_ray  # Ray takes a while to import
-
-    out, resuming = journal.path.parent, bool(journal.runs)
-    keep_inputs(setup, out)
-    models, evidence = chosen_models(setup, out, terminal, resuming)
-    course = manifest.course_of(setup, plan_for(setup.plan, models))
-    _announce(setup, course.plan, journal, terminal)
-    kinds = [{"kind": model.kind, "copies": model.copies} for model in models]
-    about = manifest.describe(setup, out) | {"models": kinds, "evidence": evidence}
-    update_manifest(out, about=about, course=manifest.course_to_data(course))
-    keep_survey(setup, models, out)
-    weights = pretrained_weights(setup, out, terminal, resuming)
-    shared = {"models": Pool(models), "online": setup.online, "weights": weights}
-    findings, about["halves"] = run_on_ray(setup, address, course, shared, journal, terminal, deadline)
-    if findings.outcome.best is None:
-        keep_report(out)
-        raise StudyError(
-            f"Every one of the {len(findings.outcome.candidates)} candidates diverged, so there is no pick. "
-            "Search lower step sizes."
-        )
-    result = conclude(about, course, findings)
-    write_results(out, result, course, findings, setup.agent.deployable(result["best_params"]))
-    update_manifest(out, about=about, concluded=len(journal.runs), budget=manifest.budget(setup))
-    keep_report(out)
+        running = StudyRun(study)
+        with lock_folder(running.out, running.identity, running.budget) as journal:
+            result = running.conduct(journal)
+    running.terminal.summary(result.record)
+    running.terminal.say(f"Results are in {result.out}")
     return result
 
 
-def _announce(setup: Setup, plan: Plan, journal: Journal, terminal: Terminal) -> None:
-    search = setup.study.search or plan.search
-    terminal.say(
-        f"Study: {setup.agent.name}, {search} search over {count_candidates(setup.space, plan)} candidates, "
-        f"each with up to {counted(plan.runs, 'run')} of {setup.steps:,} steps in each of "
-        f"{plan.copies} copies"
-    )
-    if journal.runs:
-        terminal.say(f"Resuming: {len(journal.runs):,} runs are done already")
+class StudyRun:
+    """One attempt at a study. Making it refuses all bad input, and writes nothing."""
+
+    def __init__(self, study: StudySettings) -> None:
+        self.study, self.terminal = study, Terminal(study.quiet)
+        self.deadline = None if study.time_budget is None else time.monotonic() + study.time_budget
+        self.address = find_cluster(study.address)
+        self.setup = setup = set_up(study)
+        self.memory = trial_bytes(setup.config, setup.space, setup.plan)
+        if not self.address:
+            require_room_here(setup.log, self.memory)
+            if local_device(study.device) != study.device:
+                raise InputError("--device cuda needs a GPU, and torch finds none here. Use --device cpu.")
+        self.resolved = identity.resolved_settings(study, setup.config, setup.log, setup.space, setup.plan)
+        self.identity = identity.of_settings(study, self.resolved, setup.config.agent, setup.log, setup.plan)
+        self.identity |= identity.of_worlds(setup.models[0], setup.online, study.online)
+        self.budget = identity.budget(study, setup.space, setup.plan)
+        out = study.out or Path("runs", f"study-{fingerprint(self.identity)[:8]}")
+        self.out = persistent_path(out.expanduser())
+
+    def conduct(self, journal: Journal) -> Result:
+        """Fit, tune and conclude, in a folder that is this study's."""
+        study, setup, config, out = self.study, self.setup, self.setup.config, self.out
+        self.terminal.log(setup.log)
+        write_text(out / "study.yaml", to_yaml(self.resolved))
+        save_scaling(config.task, out / "scaling.json", setup.log)
+
+        fitter = Fitter(study, out, self.terminal, resuming=bool(journal.runs))
+        models, evidence = fitter.fit_and_choose(setup.models)
+        design = design_for(study, config.agent, setup.space, setup.plan, models)
+        about = identity.describe(study, config, setup.log, design, evidence, out)
+        self._announce(about, design, len(journal.runs))
+        update_manifest(out, about=about.to_data(), course=design.to_data(about.reconcile))
+        later = setup.online.log if isinstance(setup.online, Model) else None
+        try_survey(out, setup.log, later, models, config.scoring, study.seed)
+
+        weights = setup.pretraining and fitter.pretrained_weights(config, *setup.pretraining)
+        stages, halves = self._run_trials(models, weights, design, journal)
+        if stages.outcome.best is None:
+            try_report(out, redraw_report)
+            raise StudyError(
+                f"Every one of the {len(stages.outcome.candidates)} candidates diverged, so there is no "
+                "pick. Search lower step sizes."
+            )
+        about = about.model_copy(update={"halves": halves})
+        result = Result(out, conclude(about, design, stages))
+        best = config.agent.deployable(result.best_params)
+        write_text(out / "best.yaml", best_yaml(about.conditions, best, result.best_arguments))
+        write_results(out, result.record, design.space, stages)
+        update_manifest(out, about=about.to_data(), concluded=len(journal.runs), budget=self.budget)
+        try_report(out, redraw_report)
+        return result
+
+    def _run_trials(
+        self, models: list[Model], weights: Arrays | None, design: Design, journal: Journal
+    ) -> tuple[StageResults, list[HalfErrors] | None]:
+        from raycal.study.trials.executor import Placement  # Ray takes a while to import
+        from raycal.study.trials.launch import launch
+
+        study, setup, out, halves = self.study, self.setup, self.out, None
+        shared = {"models": Pool(models), "online": setup.online, "weights": weights}
+        name = f"{out.resolve().name}-{fingerprint([str(out.resolve()), self.identity])}"
+        checkpoints = f"{study.checkpoints}/{name}" if study.checkpoints else out / "checkpoints"
+        placement = Placement(self.address, self.deadline, self.memory, checkpoints, bool(study.checkpoints))
+        with launch(study, setup.config, shared, journal, self.terminal, placement) as executor:
+            stages = tune(design, executor)
+            if setup.config.task.predicts:
+                halves = errors_by_half(models[0], design.plan, stages.fixed or stages.outcome, executor)
+            return validate(design, executor, stages), halves
+
+    def _announce(self, about: About, design: Design, finished: int) -> None:
+        plan, conditions = design.plan, about.conditions
+        self.terminal.say(
+            f"Study: {conditions.agent}, {about.search} search over {count_candidates(design.space, plan)} "
+            f"candidates, each with up to {counted(plan.runs, 'run')} of {conditions.steps:,} steps in "
+            f"each of {plan.copies} copies"
+        )
+        if finished:
+            self.terminal.say(f"Resuming: {finished:,} runs are done already")
 
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
     try:
         yield
+    except SharedStorageError:
+        raise InputError(
+            "PBT on several nodes needs a place that all of them share. Give a path or bucket with "
+            "--checkpoints, or use --search optuna, which needs none."
+        ) from None
     except SetupError as error:
         raise InputError(str(error)) from None
     except TrialError as error:

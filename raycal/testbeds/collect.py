@@ -11,7 +11,8 @@ from raycal.errors import InputError
 from raycal.logs.build import from_transitions
 from raycal.logs.log import Log
 from raycal.logs.scaling import Scaling
-from raycal.task import Task
+from raycal.tasks.kinds import task_for
+from raycal.tasks.task import Task
 from raycal.testbeds.policies import BehaviourAgent, behaviour_agent_for, bounded_space, random_actions
 from raycal.testbeds.recording import Recorder, Transitions, record_actions
 from raycal.testbeds.world import EnvSource, GymWorld
@@ -51,7 +52,7 @@ def _infer_task(world: GymWorld, seed: int) -> tuple[Task, str]:
     actions = bounded_space(world.action_space)
     recorded = record_actions(world.batch([0], [seed]), random_actions(actions, PROBE_STEPS, [seed]))
     log = _as_log(recorded, world)
-    task, space = Task.from_log(log), world.observation_space
+    task, space = task_for(log), world.observation_space
     assert isinstance(space, spaces.Box)
     # Random steps see little of a task like Mountain Car, so declared bounds count, unless they are huge.
     declared = (space.high / 2 - space.low / 2 < 10 * task.scaling.radius) & (space.high > space.low)

@@ -7,12 +7,12 @@ from gymnasium import spaces
 
 from raycal.errors import InputError
 from raycal.logs.log import Log
-from raycal.logs.names import is_usual, natural
+from raycal.logs.names import name_suggests, natural_key
 
 
 def logged_columns(log: Log) -> list[str]:
     """Reading a log drops observations that never change, and the environment still has them."""
-    dropped = [column for column in log.reading.get("dropped_columns", ()) if is_usual("state", column)]
+    dropped = [column for column in log.reading.get("dropped_columns", ()) if name_suggests("state", column)]
     return [*log.columns, *dropped]
 
 
@@ -22,7 +22,7 @@ def match_columns(log: Log, columns: Sequence[str], name: str) -> np.ndarray | N
     if set(logged) == set(columns):
         logged = list(columns)
     elif len(log.columns) < len(logged) == len(columns):
-        logged.sort(key=natural)
+        logged.sort(key=natural_key)
     elif len(log.columns) != len(columns):
         raise InputError(
             f"The log has {len(log.columns)} observation columns and {name} has {len(columns)}. "

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from raycal.agents.kinds import AGENTS, default_agent
+from raycal.agents.kinds import AGENTS
 from raycal.batch import Batch, Step, World
 from raycal.errors import unknown
 from raycal.logs.log import Log
 from raycal.streams import Streams
-from raycal.task import Task
+from raycal.tasks.task import Task
 from raycal.testbeds.recording import Recorder, Transitions, record_actions
 
 MAX_TILED_COLUMNS, MAX_TILED_ACTIONS = 6, 2
@@ -44,7 +44,7 @@ def behaviour_agent_for(task: Task, log: Log) -> str:
     """Sarsa where it does well: on few columns, with discrete actions or with a sparse reward."""
     sparse = log.rewards is not None and len(np.unique(log.rewards[~log.terminal])) <= 1
     suits = task.form == "discrete" or (sparse and len(log.action_columns) <= MAX_TILED_ACTIONS)
-    return "sarsa" if suits and len(log.columns) <= MAX_TILED_COLUMNS else default_agent(task)
+    return "sarsa" if suits and len(log.columns) <= MAX_TILED_COLUMNS else task.default_agent
 
 
 class BehaviourAgent:

@@ -6,7 +6,8 @@ from gymnasium import spaces
 
 from raycal.batch import Step
 from raycal.logs.scaling import Scaling
-from raycal.task import Task
+from raycal.tasks.control import ContinuingTask, EpisodicTask
+from raycal.tasks.prediction import PredictionTask
 
 
 def make_task(form="discrete", columns=2, width=2, centre=0.0, radius=1.0, **fields):
@@ -17,7 +18,14 @@ def make_task(form="discrete", columns=2, width=2, centre=0.0, radius=1.0, **fie
     }[form]
     centre, radius = np.full(columns, centre, np.float32), np.full(columns, radius, np.float32)
     defaults = {"time_limit": None, "lowest_reward": -1.0, "target": 0 if form == "prediction" else None}
-    return Task(
+    kind = (
+        PredictionTask
+        if form == "prediction"
+        else EpisodicTask
+        if fields.get("time_limit")
+        else ContinuingTask
+    )
+    return kind(
         form, centre - 3 * radius, centre + 3 * radius, Scaling(centre, radius), space, **defaults | fields
     )
 

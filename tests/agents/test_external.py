@@ -14,12 +14,12 @@ import torch
 from ray import cloudpickle
 
 from raycal import plugins
+from raycal.agents.adapters.recording import RecordingEnv, record_run
 from raycal.agents.kinds import find_agent
 from raycal.agents.scaled import ScaledEnv, save_scaling
-from raycal.agents.scored import ScoredEnv, scored_run
 from raycal.agents.scoring import score
-from raycal.agents.trace import ABANDONED
 from raycal.errors import InputError, StudyError
+from raycal.tasks.history import ABANDONED
 from tests.agents.probes import ProbeWorld, drifting, make_task
 from tests.models.logs import cart_log
 
@@ -45,7 +45,7 @@ def steady(reward, form="discrete", leaves=lambda state, action: False, **fields
 
 
 def run(train, world, steps=20):
-    return scored_run("agent", lambda env, seed: train(env), world.env(), world.task, 0, steps)
+    return record_run("agent", lambda env, seed: train(env), world.env(), world.task, 0, steps)
 
 
 def play(action=0, reset_every=None):
@@ -151,7 +151,7 @@ def train(env, params, seed, steps):
 def test_every_world_gets_an_action_in_its_spaces_own_form(form, action, plain):
     world, taken = steady(1, form, time_limit=7), []
     env = gymnasium.wrappers.TransformAction(world.env(), lambda given: taken.append(given) or given, None)
-    scored = ScoredEnv(env, world.task, 0, 5)
+    scored = RecordingEnv(env, world.task, 0, 5)
     scored.reset()
     scored.step(action)
     assert repr(taken) == repr([plain]) and scored.spec.max_episode_steps == 7
@@ -328,7 +328,7 @@ class TestSb3:
 
 def test_an_agent_is_given_the_logs_spaces_online_too():
     task = make_task("continuous")
-    env = ScoredEnv(gymnasium.make("MountainCarContinuous-v0"), task, 0, 10)
+    env = RecordingEnv(gymnasium.make("MountainCarContinuous-v0"), task, 0, 10)
     assert (env.observation_space, env.action_space) == (task.observation_space, task.action_space)
 
 

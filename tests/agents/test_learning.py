@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from raycal.agents.engine.tiles import activate, tile_coding
 from raycal.agents.kinds import find_agent
 from raycal.agents.scoring import Scoring, score
-from raycal.agents.tiles import activate, tile_coding
 from tests.agents.probes import ProbeWorld, make_task
 
 VALUE_LEARNERS = [("dqn", {"lr": 3e-3, "target_period": 5}), ("sarsa", {"lr": 0.3, "lambda": 0})]

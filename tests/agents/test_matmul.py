@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from raycal.agents import matmul, simd
+from raycal.agents.engine import matmul, simd
 
 
 @pytest.fixture(params=["kernel", "torch"])
@@ -11,7 +11,7 @@ def route(request, monkeypatch):
     monkeypatch.setattr(matmul, "HAS_KERNEL", request.param == "kernel")
 
 
-@pytest.mark.parametrize("finish", ["plain", "relu", "gate"])
+@pytest.mark.parametrize("finish", ["plain", "relu", "relu_grad"])
 def test_any_shape_and_layout_matches_torch_and_writes_nothing_else(route, finish):
     torch.manual_seed(0)
     for case in range(120):
@@ -22,7 +22,9 @@ def test_any_shape_and_layout_matches_torch_and_writes_nothing_else(route, finis
         frame = torch.randn(2, rows + 16, columns + 40)
         expected, exact = frame.clone(), (a.double() @ b.double()).float()
         out = frame[:, 8:-8, 20:-20]
-        expected[:, 8:-8, 20:-20] = {"plain": exact, "relu": exact.relu(), "gate": exact * (out > 0)}[finish]
+        expected[:, 8:-8, 20:-20] = {"plain": exact, "relu": exact.relu(), "relu_grad": exact * (out > 0)}[
+            finish
+        ]
         operands = (b.mT, a.mT, out.mT) if case % 5 == 0 else (a, b, out)
         matmul.Products([matmul.Product(*operands, getattr(simd, finish.upper()))])()
         torch.testing.assert_close(frame, expected, atol=1e-4, rtol=1e-5)

@@ -6,7 +6,7 @@ from raycal.agents.pretrain import pretrain
 from raycal.agents.td import Td
 from raycal.errors import InputError
 from raycal.logs.log import Log
-from raycal.task import Task
+from raycal.tasks.kinds import task_for
 
 
 def stream(readings):
@@ -38,16 +38,16 @@ def bandit(discrete):
 )
 def test_a_control_agent_starts_with_what_the_log_taught(name, discrete, params):
     agent, log = find_agent(name), bandit(discrete)
-    task = Task.from_log(log)
+    task = task_for(log)
     runs = agent.start(task, params, [1, 2], pretrain(agent, log, task, params, updates=700))
     np.testing.assert_allclose(runs.learner.act(np.array([[0], [1]], np.float32)).ravel(), [0, 1], atol=0.1)
 
 
 def test_td_stops_early_and_never_trains_on_its_held_out_rows(monkeypatch):
     agent, log = find_agent("td"), stream([10, 20] * 500 + [10])
-    task, sizes, study = Task.from_log(log, gamma=0.5), [], Td.study
+    task, sizes, learn = task_for(log, gamma=0.5), [], Td.learn_offline
     monkeypatch.setattr(
-        Td, "study", lambda self, log, n: (sizes.append(log.transitions), study(self, log, n))
+        Td, "learn_offline", lambda self, log, n: (sizes.append(log.transitions), learn(self, log, n))
     )
     weights = pretrain(agent, log, task, {"hidden": 8, "lr": 1e-2}, updates=10**6)
     assert len(sizes) < 100 and sizes[0] == pytest.approx(900, abs=10)
@@ -59,6 +59,6 @@ def test_td_stops_early_and_never_trains_on_its_held_out_rows(monkeypatch):
 
 def test_divergence_and_a_short_log_are_refused():
     with pytest.raises(InputError, match="diverged"):
-        pretrain(find_agent("dqn"), bandit(True), Task.from_log(bandit(True)), {"lr": 1e9}, updates=50)
+        pretrain(find_agent("dqn"), bandit(True), task_for(bandit(True)), {"lr": 1e9}, updates=50)
     with pytest.raises(InputError, match="too short"):
-        pretrain(find_agent("td"), stream(range(50)), Task.from_log(stream(range(50))), {})
+        pretrain(find_agent("td"), stream(range(50)), task_for(stream(range(50))), {})

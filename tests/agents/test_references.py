@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from raycal.agents import matmul
+from raycal.agents.engine import matmul
+from raycal.agents.engine.tiles import activate, tile_coding
 from raycal.agents.kinds import find_agent
-from raycal.agents.tiles import activate, tile_coding
 from raycal.streams import Streams
 from tests.agents import references
 from tests.agents.probes import drifting

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import torch
 
-from raycal.agents.kinds import AGENTS, default_agent, find_agent
-from raycal.agents.network import Mirror
+from raycal.agents.engine.mlp import DeviceBuffer
+from raycal.agents.engine.neural import NeuralLearner
+from raycal.agents.kinds import AGENTS, find_agent
+from raycal.agents.runs import Runs
 from raycal.agents.scoring import score
-from raycal.agents.trace import Trace
 from raycal.errors import InputError
+from raycal.tasks.history import RunHistory
 from tests.agents.probes import drifting, make_task
 
 
@@ -59,7 +61,7 @@ def test_a_checkpoint_goes_on_exactly(case, pause, tmp_path):
     first.save(tmp_path / "runs")
     second = agent.start(world.task, {}, [8, 9])
     second.load(tmp_path / "runs")
-    joined = Trace.join([beginning, second.advance(batch, 120 - pause)])
+    joined = RunHistory.join([beginning, second.advance(batch, 120 - pause)])
     assert_same_weights(whole, second)
     np.testing.assert_array_equal(joined.rewards, trace.rewards)
 
@@ -78,6 +80,34 @@ def test_a_clone_steps_with_its_own_step_size(case, tmp_path):
         name, after = clone.learner.weights().popitem()
         moves.append(np.abs(after - before[name]).max())
     assert moves[1] == pytest.approx(5 * moves[0], rel=0.01) and moves[0] > 0
+
+
+@pytest.mark.parametrize(("name", "form"), [("dqn", "discrete"), ("sac", "continuous"), ("td", "prediction")])
+def test_the_replay_tells_a_truncation_from_a_termination(name, form):
+    runs, batch, _ = train(find_agent(name), drifting(form), {}, [1])
+    ends = np.array([[not step.terminated[0], step.truncated[0]] for *_, step in batch.history])
+    assert len(np.unique(ends, axis=0)) == 3
+    np.testing.assert_array_equal(runs.learner.replay.rows[0, : len(ends), -2:], ends)
+
+
+def test_a_learner_with_networks_needs_no_replay(tmp_path):
+    class Greedy(NeuralLearner):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.act_with(self.add_networks(q=[self.columns, 2]).weights.layers["q"])
+
+        def act(self, states):
+            self.values = self.evaluate(states)
+            return self.values.argmax(1)
+
+        def learn(self, states, actions, step): ...
+
+    world = drifting("discrete")
+    first, second = (Runs(find_agent("dqn"), Greedy, world.task, {}, [seed], "cpu") for seed in (1, 2))
+    assert first.advance(world.batch([0], [0]), 20).rewards.any()
+    first.save(tmp_path / "runs")
+    second.load(tmp_path / "runs")
+    assert_same_weights(first, second)
 
 
 def test_a_checkpoint_of_another_shape_is_refused(tmp_path):
@@ -99,13 +129,13 @@ def test_frozen_runs_do_not_learn(case):
 def test_a_device_with_memory_of_its_own_gives_the_same_runs(case, monkeypatch):
     agent, world = case
     shared, _, _ = train(agent, world, {}, [1], 50)
-    build = Mirror.__init__
+    build = DeviceBuffer.__init__
 
     def apart(self, *arguments):
         build(self, *arguments)
         self.tensor = torch.zeros_like(self.tensor)
 
-    monkeypatch.setattr(Mirror, "__init__", apart)
+    monkeypatch.setattr(DeviceBuffer, "__init__", apart)
     assert_same_weights(shared, train(agent, world, {}, [1], 50)[0])
 
 
@@ -126,7 +156,7 @@ def test_checked_params_are_complete_and_final(case):
     assert params["lr"] == 0.01 and agent.check(world.task, params) == params
     assert {*agent.default_space, *agent.architecture} <= set(params)
     assert set(agent.default_space) <= set(agent.retunable) <= set(params)
-    assert world.task.form in find_agent(default_agent(world.task)).forms
+    assert world.task.form in find_agent(world.task.default_agent).forms
 
 
 @pytest.mark.parametrize(("hidden", "widths"), [(8, [8, 8]), ([5], [5]), ("4x5x6", [4, 5, 6]), ([], [])])
@@ -157,6 +187,6 @@ def test_bad_input_is_refused(name, form, params, message):
         find_agent(name).check(make_task(form), params)
 
 
-def test_the_table_and_the_settings_import_nothing_heavy():
-    code = "import sys, raycal.agents.kinds, raycal.agents.scoring; sys.exit('numpy' in sys.modules)"
+def test_checking_hyperparameters_needs_no_torch():
+    code = "import sys, raycal.agents.kinds, raycal.agents.scoring; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

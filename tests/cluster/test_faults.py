@@ -12,8 +12,8 @@ import ray
 
 import raycal
 from benchmarks.faults import require_no_loss_or_repeat, scores, trials
-from raycal.study import execution, watch
-from raycal.study.store import fetch, share
+from raycal.study.cluster.object_store import fetch, share
+from raycal.study.trials import launch, watchdog
 
 AGENT = """
 import os, pathlib, signal, time
@@ -56,8 +56,8 @@ def test_a_killed_worker_and_a_killed_store_cost_a_retry_and_no_score(folder, lo
 
 
 def test_an_agent_that_hangs_is_stopped_by_default(folder, local_ray, monkeypatch):
-    assert watch.PATIENCE <= 600
-    monkeypatch.setattr(execution, "PATIENCE", 2)
+    assert watchdog.HANG_SECONDS <= 600
+    monkeypatch.setattr(launch, "HANG_SECONDS", 2)
     fault = """
         while True:
             try:
@@ -70,11 +70,11 @@ def test_an_agent_that_hangs_is_stopped_by_default(folder, local_ray, monkeypatc
 
 
 def test_an_agent_that_keeps_stepping_may_take_longer_than_the_patience():
-    with watch._watching("slow", 25, patience=1):
+    with watchdog._watching("slow", 25, patience=1):
         for _ in range(25):
-            watch._Count.steps += 1
+            watchdog._StepCounter.steps += 1
             time.sleep(0.1)
-    with pytest.raises(watch._Hung) as hung, watch._watching("stuck", 25, patience=1):
+    with pytest.raises(watchdog._Hung) as hung, watchdog._watching("stuck", 25, patience=1):
         time.sleep(30)
     assert "time.sleep(30)" in "".join(traceback.format_tb(hung.tb))
 

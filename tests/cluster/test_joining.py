@@ -9,8 +9,8 @@ import pytest
 
 import raycal
 from raycal import plugins
-from raycal.study import join
-from raycal.study.code import own_projects
+from raycal.study.cluster import remote
+from raycal.study.cluster.user_code import own_projects
 from tuners.errors import SetupError
 from tuners.plan import Execution
 
@@ -41,35 +41,39 @@ def test_only_a_submitted_job_joins_without_being_told(port, monkeypatch):
     port.listen()
     address = f"127.0.0.1:{port.getsockname()[1]}"
     monkeypatch.setenv("RAY_ADDRESS", address)
-    assert join.find_cluster(None) is None
+    assert remote.find_cluster(None) is None
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
-    assert join.find_cluster(None) == address
+    assert remote.find_cluster(None) == address
 
 
 def test_a_jobs_results_stay_out_of_the_folder_that_ray_deletes(tmp_path, monkeypatch):
     cache = tmp_path / "runtime_resources" / "working_dir_files" / "upload"
     cache.mkdir(parents=True)
     monkeypatch.chdir(cache)
-    assert join.lasting(Path("runs/a")) == Path("runs/a")
+    assert remote.persistent_path(Path("runs/a")) == Path("runs/a")
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
-    assert join.lasting(Path("runs/a")) == join.lasting(cache / "runs/a") == Path.home() / "runs/a"
-    assert join.lasting(tmp_path / "a") == tmp_path / "a"
+    assert (
+        remote.persistent_path(Path("runs/a"))
+        == remote.persistent_path(cache / "runs/a")
+        == Path.home() / "runs/a"
+    )
+    assert remote.persistent_path(tmp_path / "a") == tmp_path / "a"
 
 
 def test_a_trial_that_fits_no_node_is_refused_unless_an_autoscaler_finds_one(local_ray, monkeypatch):
     said, large = [], Execution(cpus=64, elastic=True)
     with pytest.raises(SetupError, match=r"needs 64 CPU.* 2 CPU"):
-        join.require_a_node(large, said.append)
+        remote.require_a_node(large, said.append)
     assert not said
-    monkeypatch.setattr(join, "has_autoscaler", lambda: True)
-    monkeypatch.setattr(join, "MINUTES_FOR_A_NODE", 0.01)
+    monkeypatch.setattr(remote, "has_autoscaler", lambda: True)
+    monkeypatch.setattr(remote, "MINUTES_FOR_A_NODE", 0.01)
     with pytest.raises(SetupError, match="needs 64 CPU"):
-        join.require_a_node(large, said.append)
+        remote.require_a_node(large, said.append)
     assert "autoscaler" in said[0]
 
 
 def test_pbt_on_a_cluster_that_can_grow_asks_for_a_shared_place(folder, local_ray, monkeypatch):
-    monkeypatch.setattr(join, "has_autoscaler", lambda: True)
+    monkeypatch.setattr(remote, "has_autoscaler", lambda: True)
     study = raycal.Study(log=folder / "log.csv", agent="sarsa", model="knn", search="pbt", out=folder / "out")
     with pytest.raises(raycal.InputError, match="--checkpoints"):
         study.run()

@@ -58,7 +58,7 @@ def cart_log(form, episodes=30, seed=0):
 def one_step(model, transitions, copy=0):
     """The model's step from each of these logged transitions, under its logged action."""
     batch = model.batch([copy] * len(transitions), range(len(transitions)))
-    batch.place(transitions)
+    batch.reset_to(transitions)
     return batch.step(None if model.log.actions is None else model.log.actions[transitions])
 
 

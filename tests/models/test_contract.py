@@ -4,6 +4,7 @@ import pickle
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -11,15 +12,22 @@ from gymnasium.utils.env_checker import check_env
 
 import raycal
 from raycal.models.blocks import cut_blocks
-from raycal.models.kinds import FORMS, MODELS, find_model
+from raycal.models.kinds import MODELS, find_model
+from raycal.tasks.task import FORMS
+from tests.models import documented
 from tests.models.logs import assemble, cart_log, one_step, roll
 
-PAIRS = [(kind, form) for kind in MODELS for form in FORMS]
-SUPPORTED = [(kind, form) for kind, form in PAIRS if form in find_model(kind).forms]
-
-
-LEARNED = [kind for kind in MODELS if kind not in ("replay", "static")]
+# The example in docs/architecture.md is held to the contract beside raycal's own kinds.
+KINDS = {"linear": documented.LINEAR} | MODELS
+PAIRS = [(kind, form) for kind in KINDS for form in FORMS]
+SUPPORTED = [(kind, form) for kind, form in PAIRS if form in resolve_name(KINDS[kind]).forms]
+LEARNED = [kind for kind in KINDS if kind not in ("replay", "static")]
 DISCRETE = [kind for kind in LEARNED if (kind, "discrete") in SUPPORTED]
+
+
+@pytest.fixture(autouse=True)
+def registered(monkeypatch):
+    monkeypatch.setitem(MODELS, "linear", KINDS["linear"])
 
 
 def brief(kind):
@@ -48,7 +56,7 @@ def assert_same_runs(first, second):
         np.testing.assert_array_equal(ours, theirs)
 
 
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_kind_bears_its_name_in_the_table(kind):
     assert find_model(kind).kind == kind
 
@@ -152,7 +160,7 @@ def test_an_action_logged_only_far_away_is_outside_the_data(kind):
     starts = np.r_[rng.uniform(0, 1, 200), rng.uniform(9, 10, 200)]
     log = assemble([np.array([[x, 5], [x, 5]]) for x in starts], np.repeat([0, 1], 200), np.zeros(400))
     batch = raycal.fit(log, kind, **brief(kind)).batch([0] * 4, range(4))
-    batch.place(np.array([0, 0, 399, 399]))
+    batch.reset_to(np.array([0, 0, 399, 399]))
     assert batch.step(np.array([0, 1, 0, 1])).outside.tolist() == [False, True, True, False]
 
 
@@ -224,3 +232,7 @@ def test_a_discrete_action_may_be_any_one_whole_number(action):
 def test_a_mistake_is_refused_with_its_fix(mistake, message):
     with pytest.raises(raycal.InputError, match=message):
         mistake()
+
+
+def test_the_documented_model_takes_under_30_lines():
+    assert len(documented.SOURCE.splitlines()) < 30

@@ -5,9 +5,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import raycal
-from raycal.models.neighbours import index
-from raycal.models.neighbours.table import Table
-from raycal.models.neighbours.tree import Tree
+from raycal.models.neighbours import faiss_index
+from raycal.models.neighbours.kd_tree import KdTree
+from raycal.models.neighbours.table import NeighbourTable
 from tests.models.logs import assemble, cart_log, roll
 
 
@@ -23,7 +23,7 @@ def frequencies(log, draws=20_000, **settings):
     batch = raycal.fit(log, "knn", reach=None, **settings).batch([0] * 100, range(100))
     counts = Counter()
     for _ in range(draws // 100):
-        batch.place(np.zeros(100, int))
+        batch.reset_to(np.zeros(100, int))
         counts.update(batch.step(np.repeat(log.actions[:1], 100, axis=0)).rewards.astype(int))
     return np.array([counts[i] for i in range(log.transitions)]) / draws
 
@@ -88,8 +88,8 @@ def test_the_table_and_the_tree_hold_each_copys_true_neighbours():
     walk = np.round(rng.normal(size=(1500, 3)).cumsum(0))  # its neighbours lie in its own block, and tie
     log = assemble([walk], rng.integers(2, size=1499), np.zeros(1499), continuing=True)
     model = raycal.fit(log, copies=3)
-    keys, table = model.task.scaling.apply(log.states), model.kept("table", Table)
-    tree = Tree.build(keys[log.rows], log.actions, 2, model.blocks)
+    keys, table = model.task.scaling.apply(log.states), model.stored("table", NeighbourTable)
+    tree = KdTree.build(keys[log.rows], log.actions, 2, model.blocks)
     for copy, action in np.ndindex(3, 2):
         own = log.rows[(model.blocks != copy) & (log.actions == action)]
         exact = np.sort(cdist(keys, keys[own], "sqeuclidean"), axis=1)[:, :3]
@@ -100,10 +100,10 @@ def test_the_table_and_the_tree_hold_each_copys_true_neighbours():
 
 
 def test_a_large_log_is_searched_approximately_at_the_promised_recall(monkeypatch):
-    monkeypatch.setattr(index, "MOST_EXACT_PAIRS", 0)
+    monkeypatch.setattr(faiss_index, "MAX_EXACT_PAIRS", 0)
     log = assemble([np.random.default_rng(0).normal(size=(4000, 6))], continuing=True)
     model = raycal.fit(log)
-    keys, table = model.task.scaling.apply(log.states), model.kept("table", Table)
+    keys, table = model.task.scaling.apply(log.states), model.stored("table", NeighbourTable)
     third = np.sort(cdist(keys[:-1], keys[:-1], "sqeuclidean"), axis=1)[:, 3:4]
     recall = (table.distances[table.entry[:-1], 0, 1:4] <= third * 1.0001).mean()
     assert 0.98 <= recall < 1

@@ -8,14 +8,14 @@ import torch
 import raycal
 from raycal.models.laplacian import dynamics_awareness, learn_representation, shortlist, uniqueness
 from raycal.models.networks import layers
-from raycal.models.networks.drawing import graph_drawing
+from raycal.models.networks.graph_drawing import graph_drawing
 from raycal.models.networks.training import unpack
 from tests.models.logs import assemble, cart_log, one_step
 
 
 def test_the_compiled_gru_is_torchs():
-    table = layers.lay_out([(3, 12), (4, 12), (4, 12), (4, 12)])
-    weights = layers.first_weights(table, 1, np.random.default_rng(0))
+    table = layers.layer_table([(3, 12), (4, 12), (4, 12), (4, 12)])
+    weights = layers.initial_weights(table, 1, np.random.default_rng(0))
     reference = torch.nn.GRU(3, 4, num_layers=2)
     names = ["ih_l0", "hh_l0", "ih_l1", "hh_l1"]
     for name, (matrix, bias) in zip(names, unpack(torch.tensor(weights), table), strict=True):
@@ -26,7 +26,7 @@ def test_the_compiled_gru_is_torchs():
     inputs, memory = np.random.default_rng(1).normal(size=(6, 3)).astype("f4"), np.zeros((2, 4), "f4")
     weights.flags.writeable = table.flags.writeable = False
     for row in inputs:
-        layers.remember(weights[0], table, row, memory)
+        layers.gru_step(weights[0], table, row, memory)
     np.testing.assert_allclose(memory, reference(torch.tensor(inputs))[1].detach(), atol=1e-5)
 
 

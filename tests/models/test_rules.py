@@ -79,7 +79,7 @@ def heater():
 
 def play(model, actions):
     batch = model.batch([0], [0])
-    batch.place(np.array([100]))
+    batch.reset_to(np.array([100]))
     steps = [[array[0].copy() for array in batch.step(np.array([action]))] for action in actions]
     return np.array([step[0] for step in steps]), np.array([step[1] for step in steps])
 

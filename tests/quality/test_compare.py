@@ -13,7 +13,7 @@ from raycal import InputError
 from raycal.cli.main import main
 from raycal.logs.write import write_log
 from raycal.models import laplacian
-from raycal.quality.rollouts import first_episode, long_paths, short_paths
+from raycal.quality.rollouts import first_episode, long_segments, short_segments
 from raycal.report.comparison import write_page
 from raycal.testbeds.recording import Transitions
 
@@ -51,7 +51,7 @@ def test_the_measures_of_a_ramp_by_hand():
 def test_paths_stay_inside_held_out_episodes():
     log = raycal.collect("CartPole-v1", 2000, "random")
     held = np.flatnonzero(log.episode % 3 == 0)
-    for paths in (short_paths(log, held, 100, 0), long_paths(log, held, 30_000)):
+    for paths in (short_segments(log, held, 100, 0), long_segments(log, held, 30_000)):
         assert np.isin(paths.transitions, held).all()
         assert (log.episode[paths.transitions] == log.episode[paths.transitions[0]]).all()
         assert (np.diff(paths.transitions, axis=0)[paths.counted[1:]] == 1).all()

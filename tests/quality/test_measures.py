@@ -52,7 +52,7 @@ def test_a_broken_rule_is_bad_input(rule):
 def test_the_default_rule_does_not_take_a_gap_for_a_logged_step():
     flags = np.zeros(2, bool)
     two_stretches = Log(column(0, 1, 9, 10), ("x",), np.array([0, 2, 4]), flags, flags, continuing=True)
-    kinds = measures.unlike_the_log(two_stretches)(column(0, 0, 10), None, column(1, 3, 11))
+    kinds = measures.max_step_rule(two_stretches)(column(0, 0, 10), None, column(1, 3, 11))
     assert [found.tolist() for found in kinds.values()] == [[False, True, False]]
 
 

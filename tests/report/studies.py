@@ -1,17 +1,17 @@
 """Whole study folders without Ray: real logs and models, and a journal of made-up scores."""
 
 import math
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 import raycal
-from raycal.study.journal import Journal
-from raycal.study.stages import Course, Reader, follow
-from tuners.agenda import Agenda
-from tuners.planner import Planner
+from raycal.study.stages import JournalReader
+from tuners.jobs import JobQueue
 from tuners.population import Population
+from tuners.racing import Race
 
 ODD = "<b>$x$ [°C]"
 
@@ -26,7 +26,7 @@ def peak(params):
     return math.nan if lr >= 1 else -20 - 10 * (math.log10(lr) + 2) ** 2 - 5 * params.get("epsilon", 0)
 
 
-class MadeUp(Reader):
+class MadeUp(JournalReader):
     """Journals `truth(params)` and a little noise for each run, and stops after `trials`."""
 
     def __init__(self, journal, truth, sign, trials):
@@ -47,37 +47,36 @@ class MadeUp(Reader):
         self.journal.record(runs)
         return runs
 
-    def work(self, agenda):
-        while not agenda.finished:
-            agenda.record(self.make(agenda.next_job()))
+    def work(self, queue):
+        while not queue.finished:
+            queue.record(self.make(queue.next_job()))
 
-    def search(self, course, title):
-        self.work(Planner(course.space, course.plan, list(self.finished)))
-        return super().search(course, title)
+    def search(self, design, title):
+        self.work(Race(design.space, design.plan, list(self.finished)))
+        return super().search(design, title)
 
-    def evolve(self, course, intervals):
-        population = Population(course.space, course.plan, intervals, course.frozen)
+    def train_population(self, design, intervals):
+        population = Population(design.space, design.plan, intervals, design.frozen)
         while not population.finished:
             for job in [population.job(member) for member in range(population.size)]:
                 population.record(self.make(job, details=False))
         return population.outcome()
 
     def evaluate(self, jobs, title):
-        self.work(Agenda(jobs, self.finished))
+        self.work(JobQueue(jobs, self.finished))
         return super().evaluate(jobs, title)
 
 
 def run(out, truth=peak, stop_after=-1, **settings):
     """A study in `out`. With `stop_after`, it is left as a killed one would be after that many trials."""
 
-    def made_up(setup, *arguments):
-        (course,), (journal,) = ([a for a in arguments if isinstance(a, kind)] for kind in (Course, Journal))
-        sign = -1 if setup.task.form == "prediction" else 1
-        return follow(course, MadeUp(journal, truth, sign, stop_after)), []
+    @contextmanager
+    def made_up(study, config, shared, journal, terminal, placement):
+        yield MadeUp(journal, truth, 1 if config.task.higher_is_better else -1, stop_after)
 
     defaults = {"agent": "sarsa", "model": "knn", "bootstraps": 3, "runs": 8, "steps": 1000, "quiet": True}
     settings = defaults | {"params": {"lr": [0.001, 0.01, 0.1, 1]}} | settings
-    with patch("raycal.study.execution.run_on_ray", made_up):
+    with patch("raycal.study.trials.launch.launch", made_up):
         try:
             raycal.Study(out=out, **settings).run()
         except Stopped:

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from raycal.records import StudyResult
 from raycal.report.study import study_page
 from tests.report.browser import started
 from tests.report.studies import ODD
@@ -30,12 +31,12 @@ def crowd(prediction, tmp_path):
         | {
             "rank": i + 1,
             "shortlisted": i < 1500,
-            "params": row["params"] | {"lr": row["params"]["lr"] * (1 + i / 4e3)},
+            "params": row["params"] | {"lr": min(3, row["params"]["lr"] * (1 + i / 4e3))},
         }
         for i, row in enumerate(rows)
     ]
     result["shortlist"] = [row["params"] for row in result["candidates"][:1500]]
-    (tmp_path / "report.html").write_text(study_page("crowd", result, None, None), "utf-8")
+    (tmp_path / "report.html").write_text(study_page("crowd", StudyResult(**result), None, None), "utf-8")
     return tmp_path
 
 

@@ -10,46 +10,40 @@ import pytest
 import raycal
 from raycal.agents.scoring import Scoring
 from raycal.logs.build import from_transitions
-from raycal.report.effects import importance, profile
-from raycal.report.study import course
+from raycal.records import Candidate
+from raycal.report.sensitivity import importance, profile
+from raycal.report.study import summarise_curve
 from raycal.report.study_figures import score_limits
-from raycal.study.survey import baseline, survey
-from raycal.task import Task
+from raycal.report.survey import baseline, survey
+from raycal.tasks.kinds import task_for
+from tests.records import HIGHER, LOWER
 from tests.report.studies import ODD
-
-HIGHER, LOWER = {"higher_is_better": True}, {"higher_is_better": False}
-
-
-def rows_of(params, score):
-    return [{"params": each, "score": score(**each)} for each in params]
+from tuners.importance import importances
+from tuners.space import parse_space
 
 
-def test_importance_on_a_grid_is_each_main_effect():
-    grid = [{"a": a, "b": b, "c": c} for a, b, c in product([0, 1], "xy", [[1], None])]
-    shares = importance(rows_of(grid, lambda a, b, c: 2 * a + (b == "x")), ["c", "b", "a"], True)
-    assert list(shares.items()) == [("a", pytest.approx(0.8)), ("b", pytest.approx(0.2)), ("c", 0)]
-    assert importance(rows_of(grid, lambda a, b, c: None if a else 1), "abc", False)["a"] == pytest.approx(1)
-    assert importance(rows_of(grid, lambda a, b, c: 1), "abc", True) == {}
-
-
-def test_importance_in_a_random_search_gives_chance_no_credit():
-    rng = np.random.default_rng(0)
-    searches = [[dict(zip("ab", rng.random(2).tolist(), strict=True)) for _ in range(24)] for _ in range(40)]
-    shares = pd.DataFrame(importance(rows_of(s, lambda a, b: -abs(a - 0.3)), "ab", True) for s in searches)
-    assert shares["a"].mean() > 0.7 and shares["b"].mean() < 0.02 and shares.sum(axis=1).max() <= 1
-    assert importance(rows_of(searches[0][:4], lambda a, b: a), "ab", True) == {}
+@pytest.mark.parametrize(("metric", "sign"), [(HIGHER, 1), (LOWER, -1)])
+def test_importance_follows_the_metrics_direction(metric, sign):
+    space = {"a": [0, 1, 2], "b": ["x", "y"], "c": [[1], None]}
+    grid = [dict(zip(space, values, strict=True)) for values in product(*space.values())]
+    rows = [Candidate.model_construct(params=p, score=sign * (4 * p["a"] + (p["b"] == "x"))) for p in grid]
+    expected = importances(grid, [4 * p["a"] + (p["b"] == "x") for p in grid], parse_space(space))
+    assert importance(rows, space, metric) == expected and list(expected) == ["a", "b", "c"]
 
 
 def test_a_profile_holds_the_best_candidate_of_each_level():
-    rows = [{"params": {"a": a}, "rank": rank} for rank, a in enumerate([3, 3, 1, 4, 2, 1], start=1)]
-    assert [row["rank"] for row in profile(rows, "a", 10)] == [1, 3, 4, 5]
-    assert [row["rank"] for row in profile(rows, "a", 2)] == [1, 3]
+    rows = [
+        Candidate.model_construct(params={"a": a}, rank=rank)
+        for rank, a in enumerate([3, 3, 1, 4, 2, 1], start=1)
+    ]
+    assert [row.rank for row in profile(rows, "a", 10)] == [1, 3, 4, 5]
+    assert [row.rank for row in profile(rows, "a", 2)] == [1, 3]
 
 
 def test_a_curve_beats_the_baseline_only_once_it_stays_ahead():
-    found = course([1, 6, 4, 7, None], [0, -3, 2, 5, None], 5, 1000, HIGHER)
+    found = summarise_curve([1, 6, 4, 7, None], [0, -3, 2, 5, None], 5, 1000, 1)
     assert found == {"start": 1, "worst": -3, "end": 7, "ahead": 600}
-    assert course([9, 6, 4, 7], [12, 7, 5, 8], 5, 1000, LOWER) == {
+    assert summarise_curve([9, 6, 4, 7], [12, 7, 5, 8], 5, 1000, -1) == {
         "start": 9,
         "worst": 12,
         "end": 7,
@@ -65,13 +59,13 @@ def test_an_error_that_blew_up_lies_off_the_scale():
 def test_the_logged_behaviour_is_scored_like_a_run_on_its_whole_episodes(metric, expected):
     states, ended = np.arange(11), np.isin(np.arange(11), [1, 7])  # 2 steps, 6 steps, and 3 that are cut off
     log = from_transitions(states, states % 2, np.ones(11), states + 1, ended, ended & False, time_limit=10)
-    assert baseline(log, Task.from_log(log), Scoring(metric=metric))["score"] == pytest.approx(expected)
+    assert baseline(log, task_for(log), Scoring(metric=metric))["score"] == pytest.approx(expected)
 
 
 def test_holding_the_last_reading_misses_a_ramp_by_its_discounted_rise():
     log = raycal.read_log(pd.DataFrame({"level": np.arange(400) / 10}), predict="level")
     rise = 0.1 / (1 - 0.5) ** 2
-    assert baseline(log, Task.from_log(log, 0.5), Scoring())["score"] == pytest.approx(rise, rel=1e-3)
+    assert baseline(log, task_for(log, 0.5), Scoring())["score"] == pytest.approx(rise, rel=1e-3)
 
 
 def test_coverage_counts_each_action_and_rollouts_follow_held_out_rows(log):

@@ -9,8 +9,9 @@ from filelock import FileLock
 import raycal
 from raycal.cli.main import main
 from raycal.errors import StudyError
-from raycal.report.words import number
-from raycal.study.redraw import result_so_far, write_report
+from raycal.records import NoPick
+from raycal.report.formatting import number
+from raycal.study.snapshot import redraw_report, result_so_far
 from tests.report.studies import peak, run
 
 
@@ -82,7 +83,7 @@ def test_each_copy_has_an_interval_and_each_curve_a_worst_run(control, predictio
 
 def test_a_finished_study_keeps_the_ranking_of_its_own_rule(tmp_path, log):
     run(tmp_path, log=log, reconcile=lambda scores: scores[:, :, 0].mean(1), racing=False)
-    assert write_report(tmp_path)["best_params"] == result(tmp_path)["best_params"] != {"lr": 0.01}
+    assert redraw_report(tmp_path).best_params == result(tmp_path)["best_params"] != {"lr": 0.01}
 
 
 def test_a_running_study_is_read_without_its_lock_and_left_as_it_is(tmp_path, log):
@@ -101,7 +102,7 @@ def test_an_earlier_result_does_not_pass_for_a_study_that_has_gone_on(tmp_path, 
     run(tmp_path, log=log, runs=4)
     run(tmp_path, log=log, runs=4, online="raycal/NoisyCartPole-v0", stop_after=1)
     assert result(tmp_path)["complete"]
-    assert not write_report(tmp_path)["complete"]
+    assert not redraw_report(tmp_path).complete
     assert "Online validation has not finished" in words(tmp_path, "verdict", "shortlist")
 
 
@@ -110,18 +111,18 @@ def test_an_unfinished_population(population, tmp_path, trials):
     copy = shutil.copytree(population, tmp_path / "copy")
     lines = (copy / "journal.jsonl").read_text().splitlines(keepends=True)
     (copy / "journal.jsonl").write_text("".join(lines[:trials]))
-    assert len(write_report(copy)["schedule"]) == min(3, trials // 4)
+    assert len(redraw_report(copy).schedule) == min(3, trials // 4)
     assert "their scores flatter" in words(copy, "shortlist")
 
 
 def test_a_study_without_runs_or_models_has_no_pick_yet(tmp_path, log):
     run(tmp_path, log=log, stop_after=0)
-    write_report(tmp_path)
+    redraw_report(tmp_path)
     assert "No candidate has finished" in words(tmp_path) and "1,500 transitions" in words(
         tmp_path, "coverage"
     )
     (tmp_path / "study.json").write_text('{"format": 1, "identity": {}}')
-    write_report(tmp_path)
+    redraw_report(tmp_path)
     assert "has not fitted its models" in words(tmp_path)
 
 
@@ -129,7 +130,7 @@ def test_a_study_in_which_all_diverged_says_so(tmp_path, log):
     with pytest.raises(StudyError):
         run(tmp_path, lambda params: float("nan"), log=log)
     assert "Every candidate diverged" in words(tmp_path)
-    assert result_so_far(tmp_path)["best_params"] is None
+    assert isinstance(result_so_far(tmp_path), NoPick)
 
 
 def test_one_candidate_on_one_copy_with_one_run(tmp_path):
@@ -143,12 +144,12 @@ def test_a_failure_to_draw_costs_no_result_and_leaves_no_stale_page(tmp_path, lo
     run(tmp_path, log=log, runs=2)
     (tmp_path / "result.json").unlink()
     monkeypatch.setattr("raycal.report.study.render", None)
-    monkeypatch.setattr("raycal.study.survey.survey", None)
+    monkeypatch.setattr("raycal.report.survey.survey", None)
     run(tmp_path, log=log, runs=2)
     assert result(tmp_path)["best_params"] == {"lr": 0.01}
     assert not (tmp_path / "report.html").exists() and "could not be drawn" in caplog.text
     monkeypatch.undo()
-    write_report(tmp_path)
+    redraw_report(tmp_path)
     assert words(tmp_path, "learning") and not words(tmp_path, "coverage")
 
 
@@ -156,7 +157,7 @@ def test_the_page_leaves_out_where_checkpoints_are_kept(control, tmp_path):
     copy = shutil.copytree(control, tmp_path / "copy")
     with (copy / "study.yaml").open("a") as settings:
         settings.write("checkpoints: s3://key:secret@bucket\n")
-    write_report(copy)
+    redraw_report(copy)
     assert "bootstraps: 3" in words(copy, "repeat") and "secret" not in words(copy)
 
 

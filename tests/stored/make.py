@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import raycal
+from raycal.agents.kinds import AGENTS
 from raycal.logs.write import write_log
 from raycal.models.kinds import MODELS, find_model
 from tests.models.logs import cart_log, roll
@@ -22,6 +23,17 @@ STUDY |= {"bootstraps": 2, "runs": 2, "out": "study", "dashboard": False, "quiet
 
 def first_states(model):
     return roll(model, [0, 1], [0, 1], STEPS).next_states
+
+
+def small_runs(agent):
+    """A model, and one run of a small agent that has not stepped yet."""
+    model = raycal.fit(cart_log(AGENTS[agent].forms[0], episodes=4), "knn")
+    return model, AGENTS[agent].start(model.task, {"tilings": 1} if agent == "sarsa" else {"hidden": 4}, [0])
+
+
+def later_weights(model, runs):
+    runs.advance(model.batch([0], [1]), 20)
+    return np.concatenate([weights.ravel() for weights in runs.learner.weights().values()])
 
 
 def main(name):
@@ -36,6 +48,13 @@ def main(name):
             fitted.save(f"models/{kind}.npz")
             states[kind] = first_states(fitted)
         np.savez("states.npz", **states)
+        weights = {}
+        for agent in AGENTS:
+            model, runs = small_runs(agent)
+            runs.advance(model.batch([0], [0]), 50)
+            runs.save(f"agents/{agent}.npz")
+            weights[agent] = later_weights(model, runs)
+        np.savez_compressed("weights.npz", **weights)
         write_log(replace(cart_log("discrete", episodes=6), action_columns=("action",)), "log.csv")
         raycal.Study(**STUDY).run()
         settings = Path("study/study.yaml")

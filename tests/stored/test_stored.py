@@ -11,7 +11,7 @@ import pytest
 import raycal
 from raycal.agents.scaled import ScaledEnv
 from raycal.cli.main import main
-from tests.stored.make import first_states
+from tests.stored.make import first_states, later_weights, small_runs
 
 HERE = Path(__file__).parent
 
@@ -25,6 +25,18 @@ def study(request, tmp_path):
 def test_a_saved_model_steps_as_it_did(path):
     with np.load(path.parents[1] / "states.npz") as saved:
         np.testing.assert_allclose(first_states(raycal.load_model(path)), saved[path.stem], atol=1e-4)
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("format-*/agents/*.npz")), ids=lambda path: path.stem)
+def test_a_saved_agent_learns_on_as_it_did(path):
+    model, runs = small_runs(path.stem)
+    runs.load(path)
+    with np.load(path.parents[1] / "weights.npz") as saved:
+        np.testing.assert_allclose(later_weights(model, runs), saved[path.stem], atol=1e-5)
+
+
+def test_a_saved_result_opens_whole(study):
+    assert raycal.Result.load(study).data == json.loads((study / "result.json").read_bytes())
 
 
 def test_a_saved_study_opens_and_gets_its_report(study):

@@ -7,7 +7,7 @@ import pytest
 
 import raycal
 from raycal.cli.main import main
-from raycal.study import execution
+from raycal.study.trials import launch
 
 CASES = {
     "--log nowhere.csv": "nowhere.csv",
@@ -50,7 +50,7 @@ CASES = {
 @pytest.mark.parametrize(("arguments", "cause"), CASES.items())
 def test_exits_2_with_one_message(arguments, cause, cartpole, tank, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(execution, "connect", lambda *_, **__: pytest.fail("Ray was started"))
+    monkeypatch.setattr(launch, "connect", lambda *_, **__: pytest.fail("Ray was started"))
     (tmp_path / "empty.csv").write_text("")
     (tmp_path / "short.csv").write_text("".join(cartpole.read_text().splitlines(True)[:60]))
     (tmp_path / "own.py").write_text("def train(env, params, seed, steps): ...")

@@ -9,7 +9,9 @@ import torch
 
 import raycal
 from raycal.agents.scaled import ScaledEnv, save_scaling
-from raycal.study.outputs import _caveat
+from raycal.records import ModelUsed, StudyResult
+from raycal.study.storage.outputs import NOT_PLAIN, best_yaml
+from tests.records import conditions
 
 
 @pytest.fixture
@@ -23,11 +25,12 @@ def binned(tmp_path):
     return model
 
 
-def result(out, agent="dqn", params=None, **conditions):
-    conditions = {"agent": agent, "task": "discrete", "scaling": "scaling.json"} | conditions
-    return raycal.Result(
-        out, {"best_params": params, "models": [{"kind": "static"}], "conditions": conditions}
-    )
+def result(out, agent="dqn", params=None, **changes):
+    fields = {
+        "models": [ModelUsed(kind="static", copies=1)],
+        "conditions": conditions(agent=agent, **changes),
+    }
+    return raycal.Result(out, StudyResult.model_construct(best_params=params, **fields))
 
 
 @pytest.mark.parametrize("scaling", ["scaling.json", None])
@@ -53,7 +56,7 @@ def test_a_predictor_has_no_environment(tmp_path):
 def test_an_own_agents_arguments_are_nested(tmp_path):
     found = result(tmp_path, "agent.py:train", {"net.width": 3})
     assert found.best_arguments == {"net": {"width": 3}}
-    assert not _caveat(tmp_path, found.data, {"net": {"width": 3}})
+    assert NOT_PLAIN not in best_yaml(conditions(), {"net": {"width": 3}}, found.best_arguments)
 
 
 @pytest.mark.usefixtures("binned")
@@ -63,4 +66,6 @@ def test_stable_baselines_takes_the_arguments_as_they_are(tmp_path):
     found = result(tmp_path, "sb3:DQN", pick)
     layers = sb3.DQN("MlpPolicy", found.env("Pendulum-v1"), **found.best_arguments).q_net.q_net
     assert [layer.out_features for layer in layers[::2]] == [8, 4, 3] and type(layers[1]) is torch.nn.ELU
-    assert "best_arguments" in _caveat(tmp_path, found.data, {"policy_kwargs": {"activation_fn": "ELU"}})
+    assert "best_arguments" in best_yaml(
+        conditions(), {"policy_kwargs": {"activation_fn": "ELU"}}, found.best_arguments
+    )

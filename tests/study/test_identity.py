@@ -6,8 +6,7 @@ import gymnasium
 import pytest
 
 import raycal
-from raycal.study.manifest import identity
-from raycal.study.setup import set_up
+from raycal.study.run import StudyRun
 
 MAKE = "import gymnasium\ndef make_env():\n    return gymnasium.make('CartPole-v1', max_episode_steps={})\n"
 
@@ -29,7 +28,7 @@ def test_a_changed_online_environment_is_another_study(cartpole, tmp_path, form)
             "closure": lambda: limited(steps),
             "partial": partial(limited, steps),
         }
-        return identity(set_up(raycal.Study(log=cartpole, model="knn", online=forms[form])))["online"]
+        return StudyRun(raycal.Study(log=cartpole, model="knn", online=forms[form])).identity["online"]
 
     assert online(100) == online(100) != online(200)
 

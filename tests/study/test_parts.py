@@ -8,10 +8,10 @@ import pytest
 
 import raycal
 from raycal.report.terminal import Terminal
-from raycal.study import fitting
-from raycal.study.pool import Pool
-from raycal.study.setup import set_up
-from raycal.study.trial import schedule_steps
+from raycal.study.prepare import fitting
+from raycal.study.prepare.setup import set_up
+from raycal.study.trials.pool import Pool
+from raycal.study.trials.trial import schedule_steps
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -76,13 +76,15 @@ def test_a_pool_runs_each_copy_in_its_own_model(cartpole):
 
 
 def test_a_model_is_fitted_again_only_if_its_log_or_settings_change(tank, tmp_path, monkeypatch):
-    fits, learn = [], fitting.learn
-    monkeypatch.setattr(fitting, "learn", lambda *arguments: fits.append(learn(*arguments)))
+    fits, learn = [], fitting.timed_fit
+    monkeypatch.setattr(fitting, "timed_fit", lambda *arguments: fits.append(learn(*arguments)))
     changes = [{}, {"steps": 999}, {"model_settings": {"k": 2}}, {"start": "2023-02-26"}, {"seed": 1}]
     counts = []
     for number, change in enumerate(changes):
-        setup = prediction(tank, **change)
-        model = fitting.fit_model(setup.models[0], setup.study, tmp_path / str(number), Terminal(True), False)
+        study = raycal.Study(log=tank, predict="level", model="knn", **change)
+        model = fitting.Fitter(study, tmp_path / str(number), Terminal(True), False).fit(
+            set_up(study).models[0]
+        )
         assert model.arrays
         counts.append(len(fits))
     assert counts == [1, 1, 2, 3, 4]

@@ -6,8 +6,9 @@ import pytest
 import raycal
 from raycal.agents.kinds import find_agent
 from raycal.agents.scoring import Scoring
-from raycal.study.store import share
-from raycal.study.trial import Member, Trial
+from raycal.study.cluster.object_store import share
+from raycal.study.prepare.run_config import RunConfig
+from raycal.study.trials.trial import Member, Trial
 from tuners.pbt import train_population
 from tuners.plan import Plan
 
@@ -22,7 +23,7 @@ def test_the_optimiser_steps_by_the_mutated_value_after_a_clone(cartpole, tmp_pa
 
     model = raycal.fit(raycal.read_log(cartpole, time_limit=40), copies=2)
     with share("test", {"models": model, "weights": None}) as store:
-        trial = Trial(store, find_agent("dqn"), model.task, Scoring(), 150, 3, "cpu")
+        trial = Trial(store, RunConfig(find_agent("dqn"), model.task, Scoring(), 150, 150), 3, "cpu")
         plan = Plan(search="random", trials=4, copies=2, runs=1)
         space = {"lr": "loguniform(1e-5,1e-3)"}
         outcome = train_population(

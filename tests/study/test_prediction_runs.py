@@ -8,11 +8,12 @@ import pytest
 import raycal
 from raycal.agents.kinds import find_agent
 from raycal.agents.scoring import Scoring, score
-from raycal.study.checks.of_log import check_repeats
-from raycal.study.online import online_world
-from raycal.study.setup import set_up
-from raycal.study.trial import Trial
-from raycal.task import Task
+from raycal.study.prepare.online import online_world
+from raycal.study.prepare.run_config import RunConfig
+from raycal.study.prepare.setup import set_up
+from raycal.study.trials.trial import Trial
+from raycal.study.verdict.prediction import check_repeats
+from raycal.tasks.kinds import task_for
 from tests.models.logs import assemble, roll
 from tuners.jobs import Cell, Job
 
@@ -30,9 +31,9 @@ def counting(*lengths):
 def test_a_replay_meets_every_row_of_its_copy_once_before_any_comes_again():
     setup = set_up(raycal.Study(log=counting(1501), model="replay"))
     model = setup.models[0]
-    assert setup.steps == 1200
+    assert setup.config.steps == 1200
     for copy, seen in enumerate(roll(model, range(5), range(5), 1200).next_states[..., 0].T):
-        assert len(set(seen)) >= 1200 - model.task.horizon  # the start is drawn from the roomy rows
+        assert len(set(seen)) >= 1200 - model.task.horizon  # the start is drawn from the valid ones
         assert (model.blocks[seen.astype(int) - 1] != copy).all()
 
 
@@ -45,8 +46,8 @@ def test_a_replay_goes_on_among_its_chosen_starts_after_a_gap():
 def test_a_population_member_goes_on_along_the_log(monkeypatch):
     model = raycal.fit(counting(1001), "replay")
     model = model.starting_at(model.log.rows == 0)
-    monkeypatch.setattr("raycal.study.trial.fetch", lambda store, key: {"models": model}.get(key))
-    trial = Trial("", find_agent("td"), model.task, Scoring(), 600, 3, "cpu")
+    monkeypatch.setattr("raycal.study.trials.trial.fetch", lambda store, key: {"models": model}.get(key))
+    trial = Trial("", RunConfig(find_agent("td"), model.task, Scoring(), 600, 600), 3, "cpu")
     member = trial.member(Job(0, {"hidden": 4}, "pbt-2", (Cell(0, 0),)))
     member.advance()
     met = model.task.scaling.undo(member.runs.learner.replay.rows[0, :200, 1])
@@ -55,7 +56,7 @@ def test_a_population_member_goes_on_along_the_log(monkeypatch):
 
 def test_a_later_log_is_played_in_order_through_its_gaps():
     later = counting(201, 11, 301)  # the second stretch is too short to score
-    world = online_world(None, later, later, Task.from_log(later), 3000)
+    world = online_world(None, later, later, task_for(later), 3000)
     seen = roll(world, [0, 0], [0, 1], 500).next_states[..., 0].T
     assert seen.tolist() == [[*range(1, 201), *range(213, 513)]] * 2
 
@@ -73,7 +74,7 @@ def test_one_wild_reading_is_no_divergence(column):
 
     def errors(states):
         log = stream(states)
-        world = online_world(None, log, log, Task.from_log(log), 599)
+        world = online_world(None, log, log, task_for(log), 599)
         runs = find_agent("td").start(world.task, [{"lr": lr, "hidden": 16} for lr in (0, 1e-2)], [0, 0])
         return score(runs.advance(world.batch([0, 0], [0, 0]), 599), world.task).scores
 
@@ -87,5 +88,4 @@ def test_one_wild_reading_is_no_divergence(column):
 
 @pytest.mark.parametrize(("steps", "status"), [(800, "pass"), (3000, "doubtful")])
 def test_a_run_far_longer_than_the_log_is_doubtful(steps, status):
-    result = {"conditions": {"steps": steps}, "evidence": {"rows": 800}}
-    assert check_repeats(result).status == status
+    assert check_repeats(steps, 800).status == status

@@ -12,7 +12,7 @@ import yaml
 
 import raycal
 from raycal.cli.main import main
-from raycal.study.folder import claim, read_manifest
+from raycal.study.storage.folder import lock_folder, read_manifest
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 SARSA = {"agent": "sarsa", "model": "knn", "steps": 2000, "runs": 3, "quiet": True}
@@ -106,14 +106,14 @@ def test_a_different_study_is_refused_and_nothing_is_overwritten(settings, again
 
 def test_a_larger_budget_that_never_ran_does_not_bind(finished, settings, again):
     stored = read_manifest(again)
-    with claim(again, stored["identity"], stored["budget"] | {"runs": 1000}):
+    with lock_folder(again, stored["identity"], stored["budget"] | {"runs": 1000}):
         pass
     assert raycal.Study(**settings, out=again).run().data["candidates"] == finished.data["candidates"]
 
 
 def test_a_folder_in_use_or_with_other_files_is_refused(settings, again, tmp_path):
     with (
-        claim(again, read_manifest(again)["identity"], read_manifest(again)["budget"]),
+        lock_folder(again, read_manifest(again)["identity"], read_manifest(again)["budget"]),
         pytest.raises(raycal.InputError, match="is running"),
     ):
         raycal.Study(**settings, out=again).run()
@@ -226,7 +226,7 @@ def test_a_time_budget_ends_with_the_best_so_far_and_says_so(settings, tmp_path)
 
 
 def test_workers_read_the_models_arrays_in_place(cartpole):
-    from raycal.study.store import fetch, share
+    from raycal.study.cluster.object_store import fetch, share
 
     def look(store):
         states = fetch(store, "model").log.states

@@ -1,7 +1,7 @@
 """Searches on made-up scores, without Ray."""
 
 from tuners.plan import Plan
-from tuners.planner import Planner
+from tuners.racing import Race
 from tuners.space import parse_space
 
 POOLED = Plan(copies=10, runs=5, kinds=["a"] * 5 + ["b"] * 5, blocks=5)
@@ -9,7 +9,7 @@ POOLED = Plan(copies=10, runs=5, kinds=["a"] * 5 + ["b"] * 5, blocks=5)
 
 def race(score, values, plan=POOLED, outside=0.0):
     """`score(x, copy, seed)` for each x of `values`."""
-    planner = Planner(parse_space({"x": list(values)}), plan)
+    planner = Race(parse_space({"x": list(values)}), plan)
     while not planner.finished:
         job = planner.next_job()
         details = [{"outside": outside, "curve": [0.0]} for _ in job.cells]

@@ -5,10 +5,10 @@ import pytest
 
 import raycal
 from raycal.logs.scaling import Scaling
-from raycal.quality.actions import action_coverage, action_freedom
-from raycal.quality.holdout import held_out_error, usual_exit
+from raycal.quality.actions import action_coverage, excitation
+from raycal.quality.holdout import control_error, main_ood_region, prediction_error
 from raycal.quality.outcomes import count_outcomes
-from raycal.study.checks.of_log import FIXED_ACTIONS, NARROW_ACTIONS
+from raycal.study.verdict.control import FIXED_ACTIONS, NARROW_ACTIONS
 from tests.models.logs import assemble, cart_log
 from tests.trust.logs import tank_log
 
@@ -30,7 +30,7 @@ EXPLORERS = {
 
 
 def freedom(log):
-    return action_freedom(log, Scaling.fit(log.states))["u"]
+    return excitation(log, Scaling.fit(log.states))["u"]
 
 
 @pytest.mark.parametrize("name", CONTROLLERS)
@@ -55,7 +55,8 @@ def test_random_actions_are_all_free_and_a_constant_one_has_no_figure():
 
 def test_coverage_counts_each_action():
     log = assemble([np.arange(5.0)], [0, 0, 0, 2], -np.ones(4))
-    assert action_coverage(log) == [{"column": "u", "labels": ["0", "1", "2"], "shares": [0.75, 0, 0.25]}]
+    (found,) = action_coverage(log)
+    assert found.to_data() == {"column": "u", "labels": ["0", "1", "2"], "shares": [0.75, 0, 0.25]}
 
 
 @pytest.mark.parametrize(
@@ -81,14 +82,14 @@ def test_a_car_that_only_pays_for_fuel_has_no_outcome():
 
 def test_held_out_error_is_1_when_nothing_moves_and_lower_for_a_model():
     log = cart_log("discrete", episodes=60)
-    static, knn = (held_out_error(raycal.fit(log, kind, copies=5), 0) for kind in ("static", "knn"))
+    static, knn = (control_error(raycal.fit(log, kind, copies=5), 0) for kind in ("static", "knn"))
     assert static == pytest.approx(1) and knn < 0.5
 
 
 def test_a_stream_model_that_sticks_is_far_off():
     ramp = assemble([np.repeat(np.arange(400) % 50, 8)[:, None] + np.zeros(2)], continuing=True, target="x0")
-    assert held_out_error(raycal.fit(ramp, "static", copies=5), 0) > 0.9
-    assert held_out_error(raycal.fit(cart_log("prediction", 100), "knn", copies=5), 0) < 0.6
+    assert prediction_error(raycal.fit(ramp, "static", copies=5), 0) > 0.9
+    assert prediction_error(raycal.fit(cart_log("prediction", 100), "knn", copies=5), 0) < 0.6
 
 
 def test_the_exit_names_the_side_that_the_log_lacks():
@@ -97,5 +98,5 @@ def test_the_exit_names_the_side_that_the_log_lacks():
     pushes[:, :10] = 0  # so no logged path goes to the right of its start
     paths = [np.append(0, np.cumsum(2 * own - 1 + rng.normal(0, 0.05, 30))) for own in pushes]
     log = assemble(paths, pushes.ravel(), -np.ones(pushes.size))
-    found = usual_exit(raycal.fit(log, "knn", copies=5, reach=2), 0)
-    assert (found["column"], found["side"]) == ("x0", "above")
+    found = main_ood_region(raycal.fit(log, "knn", copies=5, reach=2), 0)
+    assert (found.column, found.side) == ("x0", "above")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import raycal
-from raycal.study.redraw import result_so_far
+from raycal.study.snapshot import result_so_far
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 SARSA = {"agent": "sarsa", "params": {"lr": [0, 0.001, 0.5]}, "steps": 1500, "runs": 2, "quiet": True}
@@ -74,4 +74,4 @@ def test_a_ranking_that_turns_with_time_is_doubted_also_in_the_report(tmp_path):
     ).run()
     assert statuses(result)["drift"] == "doubtful" and "changes over time" in " ".join(result.verdict.reasons)
     (out / "result.json").unlink()
-    assert result_so_far(out)["verdict"] == result.verdict
+    assert result_so_far(out).verdict == result.record.verdict

@@ -5,9 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from raycal.study.checks.of_pick import check_edges, check_halves
-from raycal.study.conclusion import conclude
-from raycal.study.stages import FIXED, ONLINE, SCHEDULE, Course, Findings
+from raycal.records import About, HalfErrors
+from raycal.study.stages import FIXED, ONLINE, SCHEDULE, Design, StageResults
+from raycal.study.verdict.conclusion import conclude
+from raycal.study.verdict.pick import check_edges
+from raycal.study.verdict.prediction import check_drift
+from tests.records import HIGHER, conditions
 from tests.trust.searches import POOLED, race
 from tuners.jobs import CONFIRM, Run
 from tuners.plan import Plan
@@ -26,7 +29,7 @@ def peak(x, copy, seed):
     return -5 * abs(x - 5) + noise(x, seed)
 
 
-def verdict(outcome=None, plan=POOLED, findings=None, **changes):
+def verdict(outcome=None, plan=POOLED, stages=None, **changes):
     kinds = list(dict.fromkeys(plan.kinds or "a"))
     evidence = {
         "auto": True,
@@ -38,15 +41,15 @@ def verdict(outcome=None, plan=POOLED, findings=None, **changes):
         "outcomes": 20,
         "exit": {"column": "level", "side": "above", "value": 2.5},
     }
-    about = {
-        "metric": {"higher_is_better": True},
-        "conditions": {"task": "discrete", "steps": 1000, "time_limit": 100},
-        "online_where": None,
-        "models": [{"kind": kind, "copies": plan.copies // len(kinds)} for kind in kinds],
-        "evidence": evidence | changes,
-    }
-    course = Course(parse_space({"x": list(VALUES)}), plan, 2, [], 0, "all")
-    return conclude(about, course, findings or Findings(outcome or race(peak, VALUES, plan)))["verdict"]
+    models = [{"kind": kind, "copies": plan.copies // len(kinds)} for kind in kinds]
+    unread = {"search": "grid", "space": {}, "reconcile": "", "command": ""}
+    about = About(
+        metric=HIGHER, conditions=conditions(), models=models, evidence=evidence | changes, **unread
+    )
+    design = Design(parse_space({"x": list(VALUES)}), plan, 2, [], 0, "all")
+    return conclude(
+        about, design, stages or StageResults(outcome or race(peak, VALUES, plan))
+    ).verdict.to_data()
 
 
 def failed(found):
@@ -108,7 +111,7 @@ def test_rivals_that_blow_up_do_not_make_the_lead_look_like_noise():
             *("doubtful", "actions", "one value of pump"),
         ),
         (
-            {"kinds": [{"kind": "a", "used": True, "passed": False, "error": 0.95}]},
+            {"kinds": [{"kind": "a", "used": True, "passed": False, "error": 0.95, "why": ""}]},
             "doubtful",
             "rollouts",
             "95%",
@@ -149,7 +152,7 @@ def test_a_study_cut_short_is_never_trusted():
 def test_online_runs_play_no_part():
     outcome = race(peak, VALUES)
     online = [Run(x - 1, {"x": x}, ONLINE, 0, seed, -peak(x, 0, seed)) for x in VALUES for seed in range(5)]
-    assert verdict(findings=Findings(outcome, runs=online)) == verdict(outcome)
+    assert verdict(stages=StageResults(outcome, runs=online)) == verdict(outcome)
 
 
 @pytest.mark.parametrize(
@@ -165,7 +168,7 @@ def test_a_schedule_is_held_against_the_best_fixed_candidate(gain, level, words)
     fixed = race(peak, VALUES)
     runs = [Run(4, {"x": 5}, FIXED, copy, copy, (-1) ** copy) for copy in range(10)]
     runs += [Run(4, {"x": 5}, SCHEDULE, copy, copy, gain) for copy in range(10)]
-    found = verdict(findings=Findings(replace(fixed, schedule=[{"x": 5}, {"x": 4}]), fixed, runs))
+    found = verdict(stages=StageResults(replace(fixed, schedule=[{"x": 5}, {"x": 4}]), fixed, runs))
     (text,) = [check["text"] for check in found["checks"] if check["name"] == "schedule"]
     assert found["level"] == level and words in text and (text in found["reasons"]) == (gain != 5)
 
@@ -192,6 +195,10 @@ def test_values_without_an_inside_get_no_edge_check(values):
 
 def test_a_ranking_that_turns_on_later_rows():
     pick, rival = {"params": {"lr": 1}, "earlier": 1.0}, {"params": {"lr": 2}, "earlier": 2.0, "later": 2.0}
+
+    def check_halves(rows):
+        return check_drift(rows and [HalfErrors(**row) for row in rows])
+
     assert check_halves([pick | {"later": 2.1}, rival]).status == "pass"
     turned = check_halves([pick | {"later": 3.0}, rival])
     assert (turned.status, turned.figure) == ("doubtful", 0.5) and "later half" in turned.text
@@ -200,7 +207,7 @@ def test_a_ranking_that_turns_on_later_rows():
 
 @pytest.mark.parametrize(("stage", "level"), [(ONLINE, "trusted"), (FIXED, "doubtful")])
 def test_only_runs_that_are_missing_in_the_models_lower_the_verdict(stage, level):
-    assert verdict(findings=Findings(race(peak, VALUES, POOLED), missing={stage}))["level"] == level
+    assert verdict(stages=StageResults(race(peak, VALUES, POOLED), missing={stage}))["level"] == level
 
 
 @pytest.mark.parametrize(("gain", "level"), [(0, "trusted"), (20, "doubtful")])

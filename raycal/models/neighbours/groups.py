@@ -4,9 +4,7 @@ Plant logs repeat rows thousands of times. Searching rows would keep the first f
 trap a rollout among them; drawing from a whole group gives every repeat its fair chance.
 """
 
-from __future__ import annotations
-
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -22,7 +20,7 @@ class Groups(NamedTuple):
     offsets: np.ndarray  # int32 [groups, folds + 1]: where each fold's members begin in `members`
 
     @classmethod
-    def of(cls, group: np.ndarray, folds: np.ndarray) -> Groups:
+    def of(cls, group: np.ndarray, folds: np.ndarray) -> Self:
         """From each transition's group and fold."""
         width = int(folds.max()) + 1
         cell = group * width + folds
@@ -66,7 +64,7 @@ def _hashes(keys: np.ndarray, seed: np.uint64) -> np.ndarray:
 
 
 @kernel(inline="always")
-def size(offsets: np.ndarray, group: int, held: int) -> int:
+def n_members(offsets: np.ndarray, group: int, held: int) -> int:
     """The group's members outside fold `held`; a number that no fold has leaves none out."""
     if group < 0:
         return 0
@@ -100,7 +98,7 @@ def draw_neighbour(
     """
     count, used, total, nearest = 0, 0, 0.0, np.inf
     while count < k and used < len(found):
-        taken = min(size(offsets, found[used], held), k - count)
+        taken = min(n_members(offsets, found[used], held), k - count)
         if taken:
             nearest = min(nearest, distances[used])
             count += taken
@@ -112,7 +110,7 @@ def draw_neighbour(
     # Weighted reservoir sampling needs no list of weights.
     chosen, mass, left = nearest, 0.0, count
     for i in range(used):
-        taken = min(size(offsets, found[i], held), left)
+        taken = min(n_members(offsets, found[i], held), left)
         if taken:
             left -= taken
             if temperature > 0:
@@ -128,7 +126,7 @@ def draw_neighbour(
     for i in range(len(found)):
         if distances[i] > chosen + margin:
             break
-        available = size(offsets, found[i], held)
+        available = n_members(offsets, found[i], held)
         if available and distances[i] >= chosen - margin:
             tied += available
             pick = int(draw(random, run) * tied)

@@ -1,20 +1,18 @@
 """Every logged state's neighbours under every action, found once, so that a step costs constant time."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
 
-from raycal.models.model import Progress
+from raycal.models.model import OnProgress
+from raycal.models.neighbours.faiss_index import CHUNK, FaissIndex
 from raycal.models.neighbours.groups import Groups, by_action, distinct
-from raycal.models.neighbours.index import CHUNK, Index
 
 
-class Table(NamedTuple):
+class NeighbourTable(NamedTuple):
     """One table serves all copies: each list holds the k nearest transitions outside any one fold."""
 
-    members: np.ndarray
+    members: np.ndarray  # this and the next are the fields of `Groups`
     offsets: np.ndarray
     entry: np.ndarray  # int32 [rows]: each logged state's line in the table
     found: np.ndarray  # int32 [lines, actions, 4k]: groups, nearest first
@@ -36,8 +34,8 @@ def build_table(
     folds: np.ndarray,
     k: int,
     seed: int,
-    progress: Progress,
-) -> tuple[Table, float]:
+    progress: OnProgress,
+) -> tuple[NeighbourTable, float]:
     """The table and its recall. `keys` has a row per logged state; the next arrays, per transition."""
     lines, entry = distinct(keys, seed)
     group, first, edges = by_action(entry[rows], actions, choices)
@@ -49,18 +47,18 @@ def build_table(
     in_log_order = np.argsort(lines)  # neighbours in time search the same lists, which then stay in the cache
     for action in np.flatnonzero(np.diff(edges)):
         own = slice(edges[action], edges[action + 1])
-        index = Index(keys, rows[first[own]], lines, k, seed)
+        index = FaissIndex(keys, rows[first[own]], lines, k, seed)
         recall = min(recall, index.recall)
         for start in range(0, len(lines), CHUNK):
             chunk = in_log_order[start : start + CHUNK]
             near, far = _search(index, lines[chunk], k, [mask[own] for mask in outside])
             found[chunk, action], distances[chunk, action] = np.where(near < 0, -1, near + own.start), far
             progress((action + (start + len(chunk)) / len(lines)) / choices)
-    return Table(*groups, entry.astype(np.int32), found, distances), recall
+    return NeighbourTable(*groups, entry.astype(np.int32), found, distances), recall
 
 
 def _search(
-    index: Index, queries: np.ndarray, k: int, outside: list[np.ndarray]
+    index: FaissIndex, queries: np.ndarray, k: int, outside: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     found, distances = index.search(queries, 4 * k)
     for among in outside:

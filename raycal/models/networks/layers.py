@@ -12,23 +12,23 @@ from raycal.kernels import kernel
 from raycal.streams import draw, draw_normal
 
 
-def lay_out(shapes: Sequence[tuple[int, int]]) -> np.ndarray:
+def layer_table(shapes: Sequence[tuple[int, int]]) -> np.ndarray:
     """int64 [layers, 3]: each layer's start in the row, its inputs and its outputs."""
     starts = np.cumsum([0, *((inputs + 1) * outputs for inputs, outputs in shapes)])
     return np.column_stack([starts[:-1], shapes]).astype(np.int64)
 
 
 def stack(inputs: int, hidden: int, depth: int, outputs: int) -> list[tuple[int, int]]:
-    """The shapes of a perceptron with `depth` hidden layers."""
+    """The shapes of a multilayer perceptron with `depth` hidden layers."""
     return list(pairwise([inputs, *[hidden] * depth, outputs]))
 
 
-def usual_lr(layers: np.ndarray) -> float:
+def default_lr(layers: np.ndarray) -> float:
     """Adam moves every weight alike, so with many inputs a large rate switches units off for good."""
     return min(0.01, 0.25 / int(layers[0, 1]))
 
 
-def first_weights(layers: np.ndarray, networks: int, rng: np.random.Generator) -> np.ndarray:
+def initial_weights(layers: np.ndarray, networks: int, rng: np.random.Generator) -> np.ndarray:
     """float32 [networks, size], distributed as `torch.nn.Linear` starts."""
     bounds = np.repeat(layers[:, 1] ** -0.5, (layers[:, 1] + 1) * layers[:, 2])
     return (rng.uniform(-1, 1, (networks, len(bounds))) * bounds).astype(np.float32)
@@ -48,7 +48,7 @@ def dense(weights: np.ndarray, layer: np.ndarray, inputs: np.ndarray) -> np.ndar
 
 
 @kernel
-def perceptron(
+def mlp(
     weights: np.ndarray,
     variances: np.ndarray,
     layers: np.ndarray,
@@ -57,7 +57,11 @@ def perceptron(
     random: np.ndarray,
     run: int,
 ) -> np.ndarray:
-    """ReLU layers, with a fresh dropout mask, and fresh weights unless `variances` is empty."""
+    """ReLU layers, with a fresh dropout mask, and fresh weights unless `variances` is empty.
+
+    This is the forward pass of a model's step. `training.mlp` in torch takes six times as long for one
+    input, and every worker would have to import torch.
+    """
     for depth in range(len(layers)):
         inputs, values = values, dense(weights, layers[depth], values)
         if len(variances):  # for one input, drawing each sum is the same as drawing each weight
@@ -73,7 +77,7 @@ def perceptron(
 
 
 @kernel
-def remember(weights: np.ndarray, layers: np.ndarray, inputs: np.ndarray, memory: np.ndarray) -> None:
+def gru_step(weights: np.ndarray, layers: np.ndarray, inputs: np.ndarray, memory: np.ndarray) -> None:
     """Advance the GRU's `memory` [depth, units]. Each depth has a layer for its input and one for itself."""
     units = memory.shape[1]
     for depth in range(len(memory)):

@@ -1,0 +1,1 @@
+"""Starting or joining Ray, and sharing models and code with its workers."""

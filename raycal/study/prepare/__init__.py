@@ -1,0 +1,1 @@
+"""From settings to a study that is ready to run: checked input, and fitted and chosen models."""

@@ -1,0 +1,1 @@
+"""Running the candidates on Ray."""

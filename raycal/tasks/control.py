@@ -1,0 +1,112 @@
+"""Control: the agent acts, and its score is the reward that it earns while it learns."""
+
+import numpy as np
+from numba.extending import register_jitable
+
+from raycal.logs.log import Log
+from raycal.tasks.history import ABANDONED, ONGOING, RunHistory, mean_and_curve
+from raycal.tasks.task import OUTAGE, TERMINATE, Task
+
+FAILING_ERROR, FAR_BEHIND = 0.9, 0.35  # a kind's held-out error, and its distance from the best kind's
+
+
+@register_jitable  # so that the simulator's kernel and Python code share it
+def episode_forfeit(forfeit_reward: float, time_limit: int, elapsed: int) -> float:
+    """The penalty for abandoning an episode after `elapsed` steps: it pays for each step that was left."""
+    return forfeit_reward * max(0, time_limit - elapsed)
+
+
+class ControlTask(Task):
+    horizon_name = "the time limit"
+    default_steps = 10_000
+    auto_models = ("local-knn", "mlp", "knn")
+
+    @property
+    def horizon(self) -> int:
+        return self.time_limit or 0
+
+    def baseline(self, log: Log) -> RunHistory:
+        """The logged behaviour. An episode that a gap cut short has only part of its return."""
+        whole = log.resets & (log.terminated | (log.lengths >= self.horizon))
+        return RunHistory.of_log(log if log.continuing or not whole.any() else log.select(whole[log.episode]))
+
+    def passing_error(self, best: float) -> float:
+        return min(FAILING_ERROR, best + FAR_BEHIND)
+
+    def score_range(self, log: Log) -> list[float] | None:
+        if log.rewards is None or log.reward_expression:  # an expression may pay what was never logged
+            return None
+        low, high = float(log.rewards.min()), float(log.rewards.max())
+        return [min(low, 0) * self.horizon, max(high, 0) * self.horizon] if self.horizon else [low, high]
+
+    def tiebreaks(self, history: RunHistory) -> list[float]:
+        """Runs score alike when the log never shows how an episode can end.
+
+        Where steps cost, the unseen end is a goal, which a run that explores widely is likelier to find.
+        Where steps pay, it is a failure.
+        """
+        sign = -1 if self.lowest_reward > 0 else 1
+        return [round(sign * variance, 6) for variance in history.state_variance.tolist()]
+
+
+class ContinuingTask(ControlTask):
+    """A process that never ends, such as a plant."""
+
+    metrics = {"steps": "mean reward per step"}  # noqa: RUF012
+    ood_response = OUTAGE
+
+    @property
+    def forfeit_reward(self) -> float:
+        return self.lowest_reward
+
+    def score_run(self, history: RunHistory, run: int, metric: str, first: int) -> tuple[float, np.ndarray]:
+        rewards = history.rewards[run].astype(float)
+        return mean_and_curve(rewards, np.ones(len(rewards)), first)
+
+
+class EpisodicTask(ControlTask):
+    """Episodes that terminate, or are truncated at a time limit."""
+
+    metrics = {"steps": "mean return over steps", "episodes": "mean return per episode"}  # noqa: RUF012
+    ood_response = TERMINATE
+
+    def score_run(self, history: RunHistory, run: int, metric: str, first: int) -> tuple[float, np.ndarray]:
+        """The mean of the episodes' returns, each weighted by its steps or once.
+
+        The unfinished last episode has no weight.
+        """
+        rewards, ends = history.rewards[run].astype(float), history.ends[run]
+        last = np.flatnonzero(ends != ONGOING)
+        if not (last >= first).any():  # a true environment may allow longer episodes than the log shows
+            last = np.append(last, len(rewards) - 1)
+        lengths = np.diff(last, prepend=-1)
+        returns = np.diff(np.cumsum(rewards)[last], prepend=0)
+        values, weights = np.zeros((2, len(rewards)))
+        if metric == "episodes":
+            weights[last] = 1
+        else:
+            left = np.where(ends[last] == ABANDONED, np.maximum(self.horizon - lengths, 0), 0)
+            scored = np.clip(last + 1 - first, 0, lengths)
+            full_returns = returns + left * max(0.0, self.lowest_reward)
+            runs_on = _worse_in_full(returns, scored, full_returns, np.where(scored > 0, scored + left, 0))
+            returns = np.where(runs_on, full_returns, returns)
+            weights[: last[-1] + 1] = 1
+            weights[last] += left * runs_on
+        values[: last[-1] + 1] = np.repeat(returns, lengths)
+        return mean_and_curve(values, weights, first)
+
+
+def _worse_in_full(
+    returns: np.ndarray, weights: np.ndarray, full_returns: np.ndarray, full_weights: np.ndarray
+) -> np.ndarray:
+    """Which abandoned episodes lower the mean by running on to the time limit, rather than ending at once.
+
+    Each counts the worse way, so that neither shedding a bad episode's weight nor padding a good one pays.
+    """
+    runs_on, lowest = np.zeros(len(returns), bool), np.inf
+    while True:
+        chosen = np.where(runs_on, full_returns, returns)
+        mean = np.average(chosen, weights=np.where(runs_on, full_weights, weights))
+        if not mean < lowest:
+            return runs_on
+        runs_on, lowest = full_weights * (full_returns - mean) < weights * (returns - mean), mean

@@ -1,0 +1,54 @@
+"""Which task a log poses."""
+
+from itertools import product
+
+import numpy as np
+from gymnasium import spaces
+
+from raycal.logs.log import Log
+from raycal.logs.scaling import Scaling
+from raycal.tasks.control import ContinuingTask, EpisodicTask
+from raycal.tasks.prediction import PredictionTask
+from raycal.tasks.task import DEFAULT_GAMMA, OUTAGE_STEPS, Form, Task
+
+
+def task_for(log: Log, gamma: float = DEFAULT_GAMMA, outage_steps: int = OUTAGE_STEPS) -> Task:
+    kind: type[Task] = ContinuingTask if log.continuing else EpisodicTask
+    form: Form
+    actions: spaces.Discrete | spaces.Box
+    if log.actions is None:
+        largest = float(np.finfo(np.float32).max) / 2
+        kind, form, actions = PredictionTask, "prediction", spaces.Box(-largest, largest, (1,), np.float32)
+    elif log.action_values is not None:
+        form, actions = "discrete", spaces.Discrete(len(log.action_values))
+    else:
+        form, actions = "continuous", spaces.Box(log.actions.min(0), log.actions.max(0))
+    return kind(
+        form=form,
+        low=log.states.min(0),
+        high=log.states.max(0),
+        scaling=Scaling.fit(log.states),
+        action_space=actions,
+        time_limit=log.time_limit,
+        lowest_reward=_lowest_reward(log),
+        outage_steps=outage_steps,
+        target=None if log.target is None else log.columns.index(log.target),
+        gamma=gamma,
+    )
+
+
+def _lowest_reward(log: Log) -> float:
+    """The lowest logged reward. An expression is also tried with the extreme actions."""
+    lowest = 0.0 if log.rewards is None else float(log.rewards.min())
+    reward = log.reward_function()
+    if reward is None or log.actions is None:
+        return lowest
+    extremes = log.action_values
+    if extremes is None:
+        ranges = zip(log.actions.min(0), log.actions.max(0), strict=True)
+        few = log.actions.shape[1] <= 6
+        extremes = np.array(list(product(*ranges) if few else zip(*ranges, strict=True)))
+    for action in extremes:
+        rewards = reward(log.states, np.broadcast_to(action, (len(log.states), len(action))))
+        lowest = float(rewards.min(initial=lowest, where=np.isfinite(rewards)))
+    return lowest
