@@ -1,6 +1,6 @@
 """Population-based training (PBT) on Ray Tune's scheduler. `tuners.population` makes its decisions."""
 
-import json
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -132,13 +132,10 @@ class Checkpoints:
 
 
 class MemberTrial(Worker):
-    """One member's trial. Tune's own checkpoint only says which of the `Checkpoints` to load next."""
-
-    def setup(self, config: dict[str, Any]) -> None:
-        self.position = config["position"]  # the next interval, and whose checkpoint it starts from
+    """One interval of one member. All that it needs is in its config, and nothing in Tune's checkpoint."""
 
     def step(self) -> dict[str, Any]:
-        interval, parent = self.position
+        interval, parent = self.config["position"]  # the interval, and whose checkpoint it starts from
         member = self.config["member"]
         job = Job(member, self.config["params"], stage(interval), self.config["cells"])
 
@@ -152,15 +149,12 @@ class MemberTrial(Worker):
             checkpoints.save(learner, interval, member)
             return runs
 
-        self.position = interval + 1, member
-        journalled = self.config["journalled"] and self.iteration == 0
-        return {"journalled": True} if journalled else self.attempt(job, advance)
+        return {"journalled": True} if self.config["journalled"] else self.attempt(job, advance)
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
-        Path(checkpoint_dir, "position.json").write_text(json.dumps(self.position))
+        """Tune asks for one whenever it pauses a trial."""
 
-    def load_checkpoint(self, checkpoint: Any) -> None:
-        self.position = json.loads(Path(checkpoint, "position.json").read_text())
+    def load_checkpoint(self, checkpoint: Any) -> None: ...
 
 
 class _WorkerDied(Exception):
@@ -175,9 +169,10 @@ class _EndlessGenerator(BasicVariantGenerator):
 
 
 class PbtScheduler(PopulationBasedTraining):
-    """Ray's synchronous PBT, which pauses, clones and resumes the members as the population decides.
+    """Ray's synchronous PBT, which pauses and resumes the members. The population decides who clones whom.
 
     Ray's own choices use the global random state, let mutations leave their bounds, and keep NaN members.
+    Its cloning needs Tune's checkpoints, and one that is lost would leave a member out of step for good.
     """
 
     def __init__(self, population: Population, session: TuneSession, checkpoints: Checkpoints) -> None:
@@ -191,15 +186,11 @@ class PbtScheduler(PopulationBasedTraining):
             synch=True,
         )
         self.population, self.session, self.checkpoints = population, session, checkpoints
-        self.members: dict[int, Trial] = {}
+        self.intervals: Counter[Trial] = Counter()  # that each trial has ended in this run of Tune
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
         self.session.attach(tune_controller, trial)
-        member = trial.config["member"]
-        self.members[member] = trial
-        position = self.population.interval, self.population.starts[-1][member].parent
-        journalled = bool(self.population.done(member))
-        trial.set_config({**self._config(member), "position": position, "journalled": journalled})
+        self._start_interval(trial)
         super().on_trial_add(tune_controller, trial)
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict) -> str:
@@ -207,7 +198,8 @@ class PbtScheduler(PopulationBasedTraining):
             self.session.accept(result, self._record)
         if self.session.failure or self.population.finished:
             return self.NOOP
-        return super().on_trial_result(tune_controller, trial, result)
+        self.intervals[trial] += 1
+        return super().on_trial_result(tune_controller, trial, {"training_iteration": self.intervals[trial]})
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         self.session.failure = self.session.failure or _WorkerDied()
@@ -217,22 +209,12 @@ class PbtScheduler(PopulationBasedTraining):
         self.checkpoints.delete_before(self.population.interval - 1)
         self.session.execution.report(self.population.progress())
 
-    def _config(self, member: int) -> dict[str, Any]:
-        job = self.population.job(member)
-        return {"member": member, "params": job.params, "cells": job.cells, "label": str(job)}
+    def _checkpoint_or_exploit(self, trial: Trial, *arguments: Any, **keywords: Any) -> None:
+        """Ray calls this for every trial, once all of them have ended an interval."""
+        self._start_interval(trial)
 
-    def _donor(self, trial: Trial) -> Trial:
-        return self.members[self.population.starts[-1][trial.config["member"]].parent]
-
-    def _quantiles(self) -> tuple[list[Trial], list[Trial]]:
-        clones = [trial for trial in self.members.values() if self._donor(trial) is not trial]
-        return clones, list(dict.fromkeys(map(self._donor, clones)))
-
-    def _checkpoint_or_exploit(
-        self, trial: Trial, tune_controller: Any, upper_quantile: list[Trial], lower_quantile: list[Trial]
-    ) -> None:
-        donors = [self._donor(trial)] if trial in lower_quantile else upper_quantile
-        super()._checkpoint_or_exploit(trial, tune_controller, donors, lower_quantile)
-
-    def _get_new_config(self, trial: Trial, trial_to_clone: Trial) -> tuple[dict, dict]:
-        return {**trial.config, **self._config(trial.config["member"])}, {}
+    def _start_interval(self, trial: Trial) -> None:
+        population, member = self.population, trial.config["member"]
+        job, position = population.job(member), (population.interval, population.starts[-1][member].parent)
+        config = {"member": member, "params": job.params, "cells": job.cells, "label": str(job)}
+        trial.set_config(config | {"position": position, "journalled": bool(population.done(member))})

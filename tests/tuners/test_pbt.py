@@ -85,6 +85,18 @@ def test_a_clone_has_its_donors_state_and_really_uses_the_mutated_value(local_ra
     assert len(list(tmp_path.glob("pid-*"))) <= 3
 
 
+def test_members_stay_in_step_when_tune_loses_its_own_checkpoints(local_ray, tmp_path, monkeypatch):
+    """A member in the wrong interval would train, and write checkpoints, without end."""
+    monkeypatch.setattr("ray.tune.experiment.Trial.checkpoint", None)
+    journal = []
+
+    def record(runs):
+        journal.append(runs)
+        assert len(journal) <= PLAN.trials * INTERVALS
+
+    assert train(Climber, tmp_path, on_finish=record) == without_ray().outcome()
+
+
 def test_it_survives_a_killed_worker_and_resumes_in_mid_interval(local_ray, tmp_path):
     journal = []
 
