@@ -100,6 +100,15 @@ def test_a_pages_examples_run(page, stand_ins, tmp_path, monkeypatch, request):
                     main(arguments)
 
 
+@pytest.mark.parametrize("page", ["architecture.md", "theses.md"])
+def test_the_source_files_that_a_page_names_exist(page):
+    sources = [f"/{path.relative_to(ROOT).as_posix()}" for path in ROOT.glob("[rt]*/**/*.py")]
+    named = set(re.findall(r"`([\w/]+\.py)`", (ROOT / "docs" / page).read_text()))
+    to_be_written = {"raycal/models/linear.py", "raycal/agents/abc.py"}
+    missing = {name for name in named if not any(source.endswith(f"/{name}") for source in sources)}
+    assert named and missing <= to_be_written
+
+
 @pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("[ce]*/README.md")], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
