@@ -1,12 +1,14 @@
 """What result.json holds, as typed records. docs/results.md explains each field."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from raycal.errors import InputError
+from tuners.space import Params
 
 FORMAT = 1  # of a study's files
-Params = dict[str, Any]
 Curve = list[float | None]
 Status = Literal["unsupported", "doubtful", "note", "pass"]  # worst first; a note leaves the level alone
 
@@ -14,8 +16,15 @@ Status = Literal["unsupported", "doubtful", "note", "pass"]  # worst first; a no
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
+    @classmethod
+    def from_data(cls, data: Any, source: object) -> Self:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            field = ".".join(map(str, error.errors()[0]["loc"]))
+            raise InputError(f"{source} is damaged at {field!r}. Restore it, or use another --out.") from None
+
     def to_data(self) -> dict[str, Any]:
-        """As plain JSON data, which `model_validate` reads back."""
         return self.model_dump(exclude_unset=True)
 
 

@@ -26,6 +26,10 @@ class Outcome:
         return self.candidates[0] if self.candidates and not self.candidates[0].diverged else None
 
     @property
+    def finished(self) -> bool:
+        return self.ending in ("settled", "complete")
+
+    @property
     def shortlist(self) -> list[RankedCandidate]:
         """The pick, and the candidates that a paired test cannot place behind it."""
         return [ranked for ranked in self.candidates if ranked.shortlisted]

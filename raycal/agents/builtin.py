@@ -7,7 +7,7 @@ from typing import Any
 from raycal.agents.agent import AgentKind
 from raycal.agents.learner import Arrays, Params
 from raycal.agents.params import Hyperparameters
-from raycal.agents.runs import Candidates, Runs
+from raycal.agents.runs import RunParams, Runs
 from raycal.batch import Ints, World
 from raycal.errors import InputError
 from raycal.tasks.history import RunHistory
@@ -33,7 +33,7 @@ class BuiltIn(AgentKind):
         return self.settings(**params).for_task(task)
 
     def start(
-        self, task: Task, params: Candidates, seeds: Ints, weights: Arrays | None = None, device: str = "cpu"
+        self, task: Task, params: RunParams, seeds: Ints, weights: Arrays | None = None, device: str = "cpu"
     ) -> Runs:
         """Runs that can be advanced in stretches, retuned and saved."""
         learner_class = resolve_name(f"raycal.agents.{self.name}:{self.name.title()}")

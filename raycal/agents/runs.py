@@ -19,7 +19,7 @@ from raycal.tasks.task import Task
 FORMAT = 2  # of a checkpoint
 DIVERGENCE_RATIO = 1000.0  # a value this many times beyond any possible return is divergence
 MAX_HORIZON = 10_000
-Candidates = Params | Sequence[Params]  # one for all runs, or one for each
+RunParams = Params | Sequence[Params]  # one for all runs, or one for each
 
 
 class Runs:
@@ -30,7 +30,7 @@ class Runs:
         agent: AgentKind,
         learner: type[Learner],
         task: Task,
-        params: Candidates,
+        params: RunParams,
         seeds: Ints,
         device: str,
     ) -> None:
@@ -48,7 +48,7 @@ class Runs:
         else:
             self._reward_scaling = float(scaling.centre[target]), float(scaling.radius[target])
 
-    def retune(self, params: Candidates) -> None:
+    def retune(self, params: RunParams) -> None:
         """Changes the hyperparameters that are given, from the next step on."""
         pairs = zip(self.params, _per_run(params, len(self.params)), strict=True)
         checked = [self._agent.check(self._task, old | dict(new)) for old, new in pairs]
@@ -138,7 +138,7 @@ def _replay_from_format_1(rows: np.ndarray, task: Task) -> np.ndarray:
     return np.pad(rows, [(0, 0), (0, 0), (0, 1)])
 
 
-def _per_run(params: Candidates, runs: int) -> Sequence[Params]:
+def _per_run(params: RunParams, runs: int) -> Sequence[Params]:
     if not isinstance(params, Mapping) and len(params) != runs:
         raise InputError(
             f"Got {len(params)} sets of hyperparameters for {runs} runs. Give one, or one for each."

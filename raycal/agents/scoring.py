@@ -13,13 +13,8 @@ from raycal.tasks.task import Task
 
 
 class Scoring(Settings):
-    metric: Literal["steps", "episodes", "rmse", "nrmse"] | None = Field(
-        default=None,
-        description="steps (default) or episodes for control; rmse (default) or nrmse for prediction.",
-    )
-    last: float = Field(
-        default=1.0, gt=0, le=1, description="The share of a run, at its end, that is scored."
-    )
+    metric: Literal["steps", "episodes", "rmse", "nrmse"] | None = None  # by default, the task's first
+    last: float = Field(default=1.0, gt=0, le=1)  # the share of a run, at its end, that is scored
 
     def metric_for(self, task: Task) -> str:
         """The metric in force. One that does not suit the task is refused."""

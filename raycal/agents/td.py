@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from raycal.agents.engine.learners import OffPolicyLearner
 from raycal.agents.engine.mlp import ForwardPass
-from raycal.agents.engine.neural import OffPolicyLearner
-from raycal.agents.engine.replay import ReplayBuffer
+from raycal.agents.engine.replay_buffer import ReplayBuffer
 from raycal.agents.learner import Params
 from raycal.tasks.task import Task
 

@@ -28,7 +28,6 @@ def command(env: str, out: Path, force: bool, **given: Any) -> None:
         raise InputError(f"{out} exists. Give another --out, or --force to replace it.")
     log = collect(env, **given)
     write_log(log, out)
-    episodes = (
-        "" if log.continuing else f" in {log.episodes:,} episodes ({log.terminated.sum():,} terminated)"
-    )
-    click.echo(f"Wrote {log.transitions:,} transitions of {env}{episodes} to {out}.")
+    episodes = f" in {log.episodes:,} episodes ({log.terminated.sum():,} terminated)"
+    made = f"{log.transitions:,} transitions of {env}{'' if log.continuing else episodes}"
+    click.echo(f"Wrote {made} to {out}.")

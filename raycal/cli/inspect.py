@@ -70,9 +70,8 @@ def _overview(summary: dict[str, Any]) -> list[list[str]]:
     elif summary["reward"]:
         task = f"control; rewards of {_span(summary['reward_range'])} from {summary['reward']}"
     else:
-        task = "none yet: give " + (
-            "--reward" if summary["actions"] else "--predict, or --action and --reward"
-        )
+        needed = "--reward" if summary["actions"] else "--predict, or --action and --reward"
+        task = f"none yet: give {needed}"
     rows = {
         "Rows": f"{summary['rows']:,}" + (f" in {summary['files']:,} files" if summary["files"] > 1 else ""),
         "Transitions": f"{summary['transitions']:,}",
@@ -95,9 +94,8 @@ def _coverage(summary: dict[str, Any]) -> list[list[str]]:
     rows = []
     for entry in summary["action_coverage"]:
         if "choice" in entry:
-            rows.append(
-                [entry["choice"], f"{entry['count']:,}", f"{entry['count'] / summary['transitions']:.1%}"]
-            )
+            share = entry["count"] / summary["transitions"]
+            rows.append([entry["choice"], f"{entry['count']:,}", f"{share:.1%}"])
         else:
             bars = "".join(BARS[-(-8 * count // max(entry["counts"]))] for count in entry["counts"])
             rows.append([entry["action"], _span(entry["range"]), f"|{bars}|"])

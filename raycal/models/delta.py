@@ -13,13 +13,13 @@ from pydantic import Field
 
 from raycal.batch import Step
 from raycal.kernels import BoundKernel, kernel, read_only
-from raycal.models.dynamics import Dynamics
+from raycal.models.dynamics import Dynamics, fill
 from raycal.models.model import Model
 from raycal.models.neighbours.kd_tree import principal_axes
 from raycal.models.parts.features import Encoder, Features
+from raycal.models.parts.neighbour_search import Neighbours, NeighbourSearch
 from raycal.models.parts.ood import REACH, TUNING_SAMPLE, OodSettings, fit_index, is_ood, ood_thresholds
 from raycal.models.parts.saturation import MIN_ARRIVALS
-from raycal.models.parts.search import Neighbours, NeighbourSearch
 from raycal.models.parts.state_space import UNPAIRED, StateSpace, integrate
 from raycal.models.parts.termination import fit_termination, outcome_lookup
 from raycal.streams import Streams
@@ -77,15 +77,15 @@ class DeltaModel(Model):
 
     def fit_parts(self, seed: int, by_arrival: bool = True) -> np.ndarray:
         """Fit all but the predictor. Gives the transitions that a search can find, in random order."""
-        known, features = self.sample(MAX_INDEXED, seed), self.features
+        training, features = self.sample(MAX_INDEXED, seed), self.features
         features.fit_scaling()
-        self.store("motion", StateSpace.fit(self.log, known))
-        basis = principal_axes(features.next_states(known[:TUNING_SAMPLE]))[:, :MAX_AXES]
-        departures = fit_index(self, known, basis)
+        self.store("motion", StateSpace.fit(self.log, training))
+        basis = principal_axes(features.next_states(training[:TUNING_SAMPLE]))[:, :MAX_AXES]
+        departures = fit_index(self, training, basis)
         self.notes["by_arrival"] = {"reward": False, "termination": False}
         if by_arrival:
-            fit_termination(self, self.rewards, known, basis, departures)
-        return known
+            fit_termination(self, self.rewards, training, basis, departures)
+        return training
 
     def targets(self, transitions: np.ndarray) -> np.ndarray:
         """float32 [n, columns + 1]: what the predictor should give as `Delta.values`."""
@@ -101,7 +101,7 @@ class DeltaModel(Model):
 
     @cached_property
     def reward_targets(self) -> np.ndarray:
-        """Where the nearest arrival gives an episode's last reward, the one before it stands in its place."""
+        """The rewards to fit. Where arrivals supply terminal rewards, the previous step's stands in."""
         terminal = self.log.terminal
         if not self.notes["by_arrival"]["termination"] or terminal.all():
             return self.rewards
@@ -131,7 +131,7 @@ class _DeltaDynamics(Dynamics):
         self._search = NeighbourSearch(model, copies, model.held_out_folds(copies))
         self._predictor, self._overshoots = predictor, np.zeros(step.next_states.shape)
         limits = model.stored("motion", StateSpace), *model.limits, ood_thresholds(model, copies)
-        self._apply = BoundKernel(_apply, limits, self._overshoots, step)
+        self._apply = BoundKernel(_apply, limits, self._overshoots, predictor.delta, step)
         self._set_outcomes = outcome_lookup(model, model.rewards, copies, step)
 
     def reset(self, runs: np.ndarray, transitions: np.ndarray) -> None:
@@ -142,7 +142,8 @@ class _DeltaDynamics(Dynamics):
     def predict(self, states: np.ndarray, actions: np.ndarray, random: Streams) -> Step:
         features, choices = self._encode(states, actions)
         near = self._search(features, choices, random)
-        self._apply(states, self._predictor(Query(states, features, choices, near), random), near)
+        fill(self._predictor.delta, self._predictor(Query(states, features, choices, near), random))
+        self._apply(states, near)
         if self._set_outcomes:
             self._set_outcomes(near.drawn, random.state)
         return self.buffers
@@ -150,7 +151,7 @@ class _DeltaDynamics(Dynamics):
 
 @kernel
 def _apply(
-    limits: tuple, overshoots: np.ndarray, step: Step, states: np.ndarray, delta: Delta, near: Neighbours
+    limits: tuple, overshoots: np.ndarray, delta: Delta, step: Step, states: np.ndarray, near: Neighbours
 ) -> None:
     """Make the step from the delta, within the logged bounds, and test whether it is out of distribution."""
     space, reward_range, margins, thresholds = limits

@@ -8,6 +8,13 @@ from raycal.batch import Step
 from raycal.streams import Streams
 
 
+def fill(buffers: tuple[np.ndarray, ...], arrays: tuple[np.ndarray, ...]) -> None:
+    """Copy what a model returned into the arrays that a kernel was compiled for, unless it is those."""
+    if arrays is not buffers:
+        for buffer, values in zip(buffers, arrays, strict=True):
+            buffer[...] = values
+
+
 class Dynamics(ABC):
     """One kind's predictions for one batch of runs. It may remember each run's earlier steps."""
 

@@ -32,7 +32,10 @@ MODELS = {
 def find_model(name: str) -> type[Model]:
     if name not in MODELS:
         raise unknown("model", name, MODELS)
-    return resolve_name(MODELS[name])
+    kind = resolve_name(MODELS[name])
+    if getattr(kind, "kind", None) != name:  # a saved model is found again by it
+        raise InputError(f"{MODELS[name]} must set kind = {name!r}, its name in MODELS.")
+    return kind
 
 
 def timed_fit(model: Model, seed: int, progress: OnProgress | None = None, device: str = "cpu") -> Model:

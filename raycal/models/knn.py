@@ -14,8 +14,8 @@ from raycal.models.neighbours.groups import draw_neighbour
 from raycal.models.neighbours.revisits import RecentVisits, skip_revisit
 from raycal.models.neighbours.table import NeighbourTable, build_table
 from raycal.models.parts.features import Encoder, Features
-from raycal.models.parts.ood import QUERIES, fit_index, is_ood, ood_thresholds, usual_gap
-from raycal.models.parts.search import KnnSettings, Neighbours, NeighbourSearch, dead_ends
+from raycal.models.parts.neighbour_search import KnnSettings, Neighbours, NeighbourSearch, dead_ends
+from raycal.models.parts.ood import QUERIES, distance_quantile, fit_index, is_ood, ood_thresholds
 from raycal.streams import Streams
 
 Encode = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]  # like `Encoder`
@@ -56,7 +56,7 @@ class Knn(Model):
         )
         self.store("table", table)
         gaps = table.held_out_distances(log.rows[sample], choices[sample], folds[sample])
-        self.notes["usual_gap"] = usual_gap(gaps)
+        self.notes["usual_gap"] = distance_quantile(gaps)
 
     @cached_property
     def logged(self) -> Logged:

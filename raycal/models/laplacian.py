@@ -10,7 +10,7 @@ from itertools import product
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PositiveFloat
 
 from raycal.kernels import BoundKernel, kernel, read_only
 from raycal.logs.log import Log
@@ -22,8 +22,8 @@ from raycal.models.networks.dataset import Dataset
 from raycal.models.networks.layers import initial_weights, layer_table, mlp, stack
 from raycal.models.networks.settings import TrainingSettings
 from raycal.models.parts.features import Encoder
-from raycal.models.parts.ood import QUERIES, TUNING_SAMPLE, usual_gap, weigh_action
-from raycal.models.parts.search import KnnSettings
+from raycal.models.parts.neighbour_search import KnnSettings
+from raycal.models.parts.ood import QUERIES, TUNING_SAMPLE, distance_quantile, fit_action_weight
 from raycal.tasks.kinds import task_for
 from raycal.warping import dtw_distance
 
@@ -35,21 +35,15 @@ MAX_KEYS = 15_000_000  # numbers in each copy's tree
 MIN_UPDATES, MAX_UPDATES = 150, 2000
 NO_SCALES = np.zeros(0)
 OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
-Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(gt=0, lt=1)]
+Weights = Annotated[tuple[PositiveFloat, ...], OneOrMany, Field(min_length=1)]
+Discounts = Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], OneOrMany, Field(min_length=1)]
 
 
 class LaplacianSettings(TrainingSettings, KnnSettings):
     dimensions: int = Field(16, ge=1, le=256, description="The width of the representation.")
-    kappa: Annotated[tuple[Share, ...], OneOrMany] = Field(
-        (0.5, 0.9), min_length=1, description="How much less each further step of a sequence attracts."
-    )
-    beta: Annotated[tuple[Positive, ...], OneOrMany] = Field(
-        (1.0,), min_length=1, description="The weight of repulsion."
-    )
-    zeta: Annotated[tuple[Positive, ...], OneOrMany] = Field(
-        (0.05, 0.2), min_length=1, description="How strongly representations are kept from zero."
-    )
+    kappa: Discounts = Field((0.5, 0.9), description="How much less each further step attracts.")
+    beta: Weights = Field((1.0,), description="The weight of repulsion.")
+    zeta: Weights = Field((0.05, 0.2), description="How strongly representations are kept from zero.")
     state_weight: float = Field(1.0, ge=0, description="Of the scaled state in the distance; 0 is Coblin's.")
     sequence: int = Field(10, ge=1, description="The most steps between two states that attract.")
     hidden: int = Field(64, ge=1, le=4096, description="Units a layer.")
@@ -97,7 +91,7 @@ class LaplacianKnn(Knn):
         tree = KdTree.build(np.vstack(keys), np.concatenate(choices), count, folds[labels], labels=labels)
         self.store("tree", tree)
         self.notes["usual_gap"] = [
-            usual_gap(tree.draw(key[:QUERIES], choice[:QUERIES], folds[own[:QUERIES]])[1])
+            distance_quantile(tree.draw(key[:QUERIES], choice[:QUERIES], folds[own[:QUERIES]])[1])
             for key, choice, own in zip(keys, choices, owned, strict=True)
         ]
 
@@ -106,7 +100,7 @@ class LaplacianKnn(Knn):
     ) -> np.ndarray:
         """The weights [copies, variants, size]."""
         from raycal.models.networks.graph_drawing import GraphDrawing
-        from raycal.models.networks.training import find_device, train
+        from raycal.models.networks.training import TrainingJob, find_device, train
 
         settings, columns, device = self.settings, len(self.log.columns), find_device(device)
         shapes = stack(columns, settings.hidden, settings.layers, settings.dimensions)
@@ -118,8 +112,8 @@ class LaplacianKnn(Knn):
         updates = settings.updates or int(np.clip(self.log.transitions // 10, MIN_UPDATES, MAX_UPDATES))
         initial = initial_weights(layers, len(every), np.random.default_rng(seed))
         splits = [split for split in dataset.splits for _ in variants]
-        run = layers, initial, loss, splits, updates
-        best, self.notes["history"] = train(*run, settings, seed, progress, device)
+        job = TrainingJob(layers, initial, splits, updates)
+        best, self.notes["history"] = train(job, loss, settings, seed, progress, device)
         return best.reshape(self.copies, len(variants), -1)
 
     def _choose(
@@ -142,7 +136,9 @@ class LaplacianKnn(Knn):
         scales = np.ones(features.shape[1])
         scales[:columns] = self.settings.state_weight / (np.sqrt(features[:, :columns].var(0).sum()) or 1)
         keys = self._keys(candidates[finalists[0]], features, scales)
-        scales[columns:] = weigh_action(self, np.eye(self.settings.dimensions + columns), own, keys)[-1, -1]
+        scales[columns:] = fit_action_weight(self, np.eye(self.settings.dimensions + columns), own, keys)[
+            -1, -1
+        ]
         for i in finalists:
             reports[i]["dtw"] = self._rollout_distance(candidates[i], scales, own, held[:ROLLOUTS], copy)
         best = min(finalists, key=lambda i: reports[i]["dtw"])

@@ -14,19 +14,19 @@ from raycal.kernels import BoundKernel, kernel, read_only
 from raycal.models.delta import Delta, DeltaModel, DeltaSettings, Predictor, Query
 from raycal.models.model import OnProgress
 from raycal.models.neighbours.kd_tree import KdTree, nearest_groups
+from raycal.models.parts.neighbour_search import KnnSettings, dead_ends
 from raycal.models.parts.ridge import ridge
 from raycal.models.parts.saturation import find_saturations, saturations_around
-from raycal.models.parts.search import KnnSettings, dead_ends
 from raycal.models.parts.state_space import UNPAIRED, StateSpace, difference
 from raycal.streams import Streams
 
 MAX_ANCHORS = 20_000
-MAX_SLOPES = 2_000_000  # numbers in one copy's local Jacobians
+MAX_JACOBIAN_SIZE = 2_000_000  # numbers in one copy's local Jacobians
 MAX_FITTED = 100_000  # transitions that one copy's slopes rest on
 MIN_LOCAL_PENALTY = 1e-3  # neighbours along one trajectory say little about the directions across it
 FEW_LEVELS = 8
 JUMP = 10  # times a column's 90th-percentile change
-PULL = 0.05  # with no actions to explain it, a run's offset from the log is drift, and shrinks by this share
+MEAN_REVERSION = 0.05  # without actions, a run's offset from the log is drift, and shrinks by this share
 CHUNK_SIZE = 2_000_000
 
 
@@ -52,12 +52,12 @@ class LocalKnn(DeltaModel):
         return min(rows, 20_000) * copies * (170 + columns) * 1.5e-7
 
     def fit(self, seed: int, progress: OnProgress, device: str) -> None:
-        known, encode = self.fit_parts(seed), self.features
+        training, encode = self.fit_parts(seed), self.features
         rotation, columns = self.arrays["tree/rotation"], len(self.log.columns)
         count = self.settings.neighbours or 6 * rotation.shape[1] + 8
-        most = min(MAX_ANCHORS, 1 + MAX_SLOPES // (rotation.shape[1] * (columns + 1)))
+        most = min(MAX_ANCHORS, 1 + MAX_JACOBIAN_SIZE // (rotation.shape[1] * (columns + 1)))
         fitted = min(MAX_FITTED, 16 * most)
-        pools = [known[self.blocks[known] != copy][:fitted] for copy in range(self.copies)]
+        pools = [training[self.blocks[training] != copy][:fitted] for copy in range(self.copies)]
         anchors = np.concatenate([pool[:most] for pool in pools])
         owners = np.repeat(np.arange(self.copies), [len(pool[:most]) for pool in pools])
         choices, choice_count = encode.copy_choices(owners, anchors), self.copies * encode.choice_count
@@ -71,7 +71,7 @@ class LocalKnn(DeltaModel):
             fits.append(self._fit_copy(pool, anchors[firsts[owners[firsts] == copy]], tree.rotation, count))
             progress((copy + 1) / self.copies)
         whole, local, stops = map(np.concatenate, zip(*fits, strict=True))
-        states = self.log.states[self.log.rows[known[:MAX_FITTED]]]
+        states = self.log.states[self.log.rows[training[:MAX_FITTED]]]
         levels = np.array([len(np.unique(column)) for column in states.T])
         switches = (levels <= FEW_LEVELS) & (self.arrays["motion/partners"] == UNPAIRED)
         self.store("slopes", Jacobians(whole, local, stops, switches))
@@ -139,7 +139,7 @@ def _predict(
 ) -> None:
     """A finite `max_drift` is the squared distance from the log beyond which a run is put back on it."""
     anchors, jacobians, choice_count, space, scaling = fitted
-    states, rows, controls, rewards, terminal, stuck = logged
+    states, rows, controls, rewards, terminal, dead_end = logged
     run_states, features, choices, neighbours = query
     runs, columns = run_states.shape
     copy_choices = copies * choice_count + choices
@@ -149,9 +149,11 @@ def _predict(
         i, anchor, copy = neighbours.drawn[run], nearby[run, 0], copies[run]
         state, change = run_states[run], delta.values[run]
         before, after = states[rows[i]], states[rows[i] + 1]
-        change[-1], delta.terminated[run], delta.truncated[run] = rewards[i], terminal[i], stuck[copy, i]
+        change[-1], delta.terminated[run], delta.truncated[run] = rewards[i], terminal[i], dead_end[copy, i]
         difference(space, state, after, to_neighbour)
-        pull = 0.0 if np.isinf(max_drift) else 1.0 if neighbours.distances[run] > max_drift else PULL
+        pull = (
+            0.0 if np.isinf(max_drift) else 1.0 if neighbours.distances[run] > max_drift else MEAN_REVERSION
+        )
         difference(space, before, after, change)
         along[:] = 0
         for f in range(features.shape[1]):

@@ -9,7 +9,7 @@ from raycal.models.delta import Delta, DeltaModel, Predictor, Query
 from raycal.models.model import OnProgress
 from raycal.models.networks import settings as kinds
 from raycal.models.networks.dataset import Dataset
-from raycal.models.networks.inference import Network, burn_in, predict
+from raycal.models.networks.inference import DynamicsNetwork, burn_in, predict
 from raycal.models.networks.layers import initial_weights, layer_table, stack
 from raycal.models.networks.settings import Architecture, NetworkSettings
 from raycal.models.parts.ridge import ridge
@@ -34,7 +34,7 @@ class Mlp(DeltaModel):
 
     def fit(self, seed: int, progress: OnProgress, device: str) -> None:
         from raycal.models.networks.loss import TransitionLoss
-        from raycal.models.networks.training import find_device, train
+        from raycal.models.networks.training import TrainingJob, find_device, train
 
         settings, architecture, device = self.settings, self.architecture, find_device(device)
         self.fit_parts(seed, by_arrival=settings.outcomes == "auto")
@@ -47,21 +47,21 @@ class Mlp(DeltaModel):
         size = initial.shape[1]
         if architecture.kl_weight is not None:
             initial = np.hstack([initial, np.full_like(initial, INITIAL_LOG_STD)])
-        network = Network(initial, initial, layers, heads, linear, units)
+        network = DynamicsNetwork(initial, initial, layers, heads, linear, units)
 
         per_epoch = np.mean([len(own) for own, _ in dataset.splits]) / settings.batch_size
         usual = np.clip(DEFAULT_EPOCHS * per_epoch, MIN_UPDATES, MAX_UPDATES)
         updates = int(np.ceil(settings.epochs * per_epoch if settings.epochs else usual))
         loss = TransitionLoss(architecture, network, dataset, inputs, targets, seed, device)
         splits = [split for split in dataset.splits for _ in range(architecture.members)]
-        run = layers, initial, loss, splits, updates
-        best, self.notes["history"] = train(*run, settings, seed, progress, device)
+        job = TrainingJob(layers, initial, splits, updates)
+        best, self.notes["history"] = train(job, loss, settings, seed, progress, device)
         best = best.reshape(self.copies, architecture.members, -1)
         weights, variances = best[..., :size].copy(), np.exp(2 * best[..., size:])
         self.store("network", network._replace(weights=weights, variances=variances))
 
     def _fit_linear(self, inputs: np.ndarray, dataset: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each copy's linear fit, the spread of its residuals, and that as the heads' targets."""
+        """Each copy's linear fit, its residuals' spread, and the scaled residuals that the heads learn."""
         deltas = self.targets(dataset.transitions)
         deltas[:, [self.log.columns.index(name) for name in self.log.disturbances]] = 0  # they are replayed
         linear = np.zeros((self.copies, inputs.shape[1] + 1, deltas.shape[1]), np.float32)
@@ -118,7 +118,7 @@ class Gru(Mlp):
 class _NetworkPredictor(Predictor):
     def __init__(self, model: Mlp, copies: np.ndarray) -> None:
         super().__init__(model, copies)
-        self._model, self._copies, self._network = model, copies, model.stored("network", Network)
+        self._model, self._copies, self._network = model, copies, model.stored("network", DynamicsNetwork)
         self._shape = shape = model.architecture
         self._memories = np.zeros((len(copies), shape.memory_layers, shape.memory), np.float32)
         runs = copies, self._memories, self.delta

@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from raycal.errors import InputError
 from raycal.models.delta import Delta, DeltaModel, Predictor, Query
 from raycal.models.model import Arrays, OnProgress
 from raycal.models.storage import under
 from raycal.streams import Streams
+
+SAMPLE = 13  # rows on which a fit's predictions are checked
 
 
 class TrainingData(NamedTuple):
@@ -33,14 +36,29 @@ class RegressionModel(DeltaModel):
         raise NotImplementedError
 
     def fit(self, seed: int, progress: OnProgress, device: str) -> None:
-        known, columns = self.fit_parts(seed), len(self.log.columns)
+        training, columns = self.fit_parts(seed), len(self.log.columns)
         for copy in range(self.copies):
-            own = known[self.blocks[known] != copy]
+            own = training[self.blocks[training] != copy]
             inputs, targets = self.features.inputs(own).astype(float), self.targets(own).astype(float)
             data = TrainingData(inputs[:, :columns], inputs[:, columns:], targets[:, :-1], targets[:, -1])
-            learned = self.fit_copy(data, np.random.default_rng([seed, copy]))
-            self.arrays |= {f"copy{copy}/{name}": np.asarray(array) for name, array in learned.items()}
+            learned = self._checked(self.fit_copy(data, np.random.default_rng([seed, copy])), data)
+            self.arrays |= {f"copy{copy}/{name}": array for name, array in learned.items()}
             progress((copy + 1) / self.copies)
+
+    def _checked(self, learned: Arrays, data: TrainingData) -> Arrays:
+        """An author's mistake would otherwise pass for steps that leave the data."""
+        if not isinstance(learned, dict) or any(np.asarray(a).dtype == object for a in learned.values()):
+            raise InputError(f"{self.kind}'s fit_copy must return a dict of numeric arrays.")
+        learned = {name: np.asarray(array) for name, array in learned.items()}
+        states, actions, *wanted = (array[:SAMPLE] for array in data)
+        given = self.predict(learned, states, actions, Streams(range(len(states)), "check"))
+        shapes, needed = ([np.shape(array) for array in arrays] for arrays in (given, wanted))
+        if shapes != needed or not all(np.isfinite(array).all() for array in given):
+            raise InputError(
+                f"{self.kind}'s predict must return finite changes and rewards. On logged rows it should "
+                f"give the shapes {needed}, and gave {shapes if shapes != needed else 'NaN or infinity'}."
+            )
+        return learned
 
     def predictor(self, copies: np.ndarray) -> Predictor:
         return _CopyByCopy(self, copies)
@@ -59,7 +77,5 @@ class _CopyByCopy(Predictor):
             with random.of_runs(runs) as own:
                 scaled, actions = inputs[runs, :columns], inputs[runs, columns:]
                 values[runs, :-1], values[runs, -1] = model.predict(learned, scaled, actions, own)
-        self.delta.terminated[:] = model.log.terminal[
-            query.near.drawn
-        ]  # for where the action decides the end
+        self.delta.terminated[:] = model.log.terminal[query.near.drawn]  # unless the arrival decides
         return self.delta

@@ -7,7 +7,7 @@ import numpy as np
 from raycal.batch import Step
 from raycal.kernels import BoundKernel, kernel
 from raycal.models.blocks import SplitLog
-from raycal.models.dynamics import Dynamics
+from raycal.models.dynamics import Dynamics, fill
 from raycal.streams import Streams, draw
 from raycal.tasks.control import episode_forfeit
 from raycal.tasks.task import REPORT, TERMINATE
@@ -72,10 +72,7 @@ class Simulator:
                 queue = np.concatenate([self._pending, actions[None]])
                 actions, self._pending[:] = queue[0], queue[1:]
             self._actions[...] = actions
-        predicted = self._dynamics.predict(self.states, self._actions, self._random)
-        if predicted is not out:
-            for array, values in zip(out, predicted, strict=True):
-                array[...] = values
+        fill(out, self._dynamics.predict(self.states, self._actions, self._random))
         if self._disturbances:
             self._replay_disturbances()
         if self._reward is not None:

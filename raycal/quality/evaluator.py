@@ -135,7 +135,7 @@ class ModelEvaluator:
         return series, [run.where(rollouts.first_episode(run)[1] & self.long.counted) for run in runs]
 
     def _join_segments(self, states: np.ndarray) -> np.ndarray:
-        """The shown columns along the long segments, one path after another."""
+        """The shown columns along the long segments, one after another."""
         return states[..., self.shown].swapaxes(0, 1)[self.long.counted.T]
 
     def _series_rows(self, series: np.ndarray) -> pd.DataFrame:

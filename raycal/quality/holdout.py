@@ -47,7 +47,7 @@ def control_error(model: Model, seed: int) -> float:
 
 
 def prediction_error(model: Model, seed: int) -> float:
-    """A long rollout cannot follow the log row by row, but it must be as varied and as lively."""
+    """The largest relative error in distinct states, the target's spread, and its total variation."""
     segments = short_segments(model.log, np.flatnonzero(model.blocks == 0), PREDICTION_STEPS, seed)
     longest = np.argsort(-segments.counted.sum(0), kind="stable")[:PREDICTION_RUNS]
     segments = Segments(*(array[:, longest] for array in segments))

@@ -12,7 +12,7 @@ def count_outcomes(log: Log) -> int | None:
     """How often the event happens that a sparse reward turns on; None where every step's reward guides."""
     assert log.actions is not None and log.rewards is not None
     rewards, ends = log.rewards, int(log.terminated.sum())
-    if not log.continuing and _only_a_price_of_actions(log):
+    if not log.continuing and _is_action_cost_only(log):
         return ends
     usual = np.median(rewards)
     if np.mean(rewards == usual) < PLATEAU:
@@ -22,7 +22,7 @@ def count_outcomes(log: Log) -> int | None:
     return ends + int((np.diff((events & ~log.terminal).astype(np.int8), prepend=0) > 0).sum())
 
 
-def _only_a_price_of_actions(log: Log) -> bool:
+def _is_action_cost_only(log: Log) -> bool:
     """Whether the reward before an episode's end is just the price of the action, whatever the state."""
     assert log.actions is not None and log.rewards is not None
     going = np.flatnonzero(~log.terminal)[:: log.transitions // 50_000 + 1]

@@ -60,9 +60,8 @@ def logged_transitions(log: Log, transitions: np.ndarray) -> Transitions:
     rows = log.rows[transitions]
     actions = never.astype(np.int64) if log.actions is None else log.actions[transitions]
     rewards = never.astype(np.float32) if log.rewards is None else log.rewards[transitions]
-    return Transitions(
-        log.states[rows], actions, log.states[rows + 1], rewards, log.terminal[transitions], never, never
-    )
+    states, next_states = log.states[rows], log.states[rows + 1]
+    return Transitions(states, actions, next_states, rewards, log.terminal[transitions], never, never)
 
 
 def roll_out(model: Model, segments: Segments, seed: int) -> Transitions:

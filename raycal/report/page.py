@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 
-def number(value: float | None) -> str:
+def three_digits(value: float | None) -> str:
     """Three significant digits, or a dash where there is no figure."""
     if value is None or not isfinite(value):
         return "\N{EN DASH}"
@@ -19,12 +19,8 @@ def percent(share: float) -> str:
 
 def render(template: str, **values: Any) -> str:
     """Every value is escaped, unless it is `Markup`."""
-    environment = Environment(
-        loader=PackageLoader("raycal.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"number": number, "percent": percent, "thousands": "{:,}".format}
+    loader = PackageLoader("raycal.report")
+    trimmed: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True}
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, **trimmed)
+    environment.filters |= {"number": three_digits, "percent": percent, "thousands": "{:,}".format}
     return environment.get_template(template).render(values)

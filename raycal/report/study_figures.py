@@ -90,14 +90,9 @@ def sensitivity_limits(rows: Sequence[Candidate], space: Mapping[str, Any], metr
 
 @inline_svg
 def sensitivity(
-    rows: Sequence[Candidate],
-    name: str,
-    choices: Any,
-    copy_colours: Sequence[str],
-    limits: Limits,
-    metric: Metric,
+    rows: Sequence[Candidate], name: str, choices: Any, colours: list[str], limits: Limits, metric: Metric
 ) -> Figure:
-    """`choices` is the hyperparameter's entry in the search space: a list, or a range as text."""
+    """`choices` is the hyperparameter's list or range in the space. `colours` has one for each copy."""
     values, best = values_of(rows, name), _curve(rows, name, choices)
     ordered = numeric(values)
     if not ordered:
@@ -116,15 +111,15 @@ def sensitivity(
     best.sort(key=lambda row: place(row.params[name]))
     x, dots, line = places(best), rows[:: len(rows) // MAX_DOTS + 1], "-" if ordered else ""
     axes.plot(places(dots), np.array([row.score for row in dots], float), ".", color=PALE, markersize=4)
-    for copy, colour in enumerate(copy_colours):
+    for copy, colour in enumerate(colours):
         columns = ([row.copy_scores for row in best], [row.copy_margins for row in best])
         means, margins = (np.array([own[copy] if copy < len(own) else np.nan for own in c]) for c in columns)
         if ordered and len(best) > 1:
-            opacity = 0.3 / (len(copy_colours) + 1)
+            opacity = 0.3 / (len(colours) + 1)
             axes.fill_between(x, means - margins, means + margins, color=colour, alpha=opacity, linewidth=0)
             axes.plot(x, means, ".-", color=colour, alpha=0.55, linewidth=0.7, markersize=2)
         else:
-            aside = x - 0.08 - 0.25 * copy / len(copy_colours)
+            aside = x - 0.08 - 0.25 * copy / len(colours)
             axes.vlines(aside, means - margins, means + margins, color=colour, alpha=0.3, linewidth=1)
             axes.plot(aside, means, ".", color=colour, alpha=0.7, markersize=3)
     for online, colour, shift in ((True, ONLINE, 0 if to_scale else 0.08), (False, INK, 0)):

@@ -17,7 +17,6 @@ COVERED_COLUMNS, ROLLED_COLUMNS = 6, 3
 STATE_BINS, ACTION_BINS, MAX_CHOICES = 20, 5, 10
 ROLLOUT_STEPS, EPISODIC_STEPS = 600, 250  # a plant moves more slowly than a robot
 SAMPLE = 100_000  # transitions from which the columns to show are chosen
-LAST_PART = 0.2
 FACTS = ("transitions", "episodes", "continuing", "start", "end", "actions", "target", "notes")
 
 
@@ -39,12 +38,11 @@ def survey(
 
 
 def baseline(log: Log, task: Task, scoring: Scoring) -> dict[str, float]:
-    """The task's baseline, scored like a run. A logged controller is also scored on the log's last part."""
+    """The task's baseline, scored like a run."""
     history = task.baseline(log)
-    parts = {"score": 1.0} if task.predicts else {"score": 1.0, "last": LAST_PART}
     return {
         name: float(score(history, task, Scoring(metric=scoring.metric, last=part)).scores[0])
-        for name, part in parts.items()
+        for name, part in task.baseline_parts.items()
     }
 
 

@@ -35,12 +35,9 @@ class Terminal:
     @contextmanager
     def bar(self, title: str) -> Iterator[Update]:
         began, due = time.monotonic(), 0.0
-        columns = (
-            TextColumn("{task.description}", markup=False),
-            BarColumn(30),
-            TaskProgressColumn(),
-            TextColumn("{task.fields[remark]}", markup=False),
-        )
+        name = TextColumn("{task.description}", markup=False)
+        note = TextColumn("{task.fields[remark]}", markup=False)
+        columns = name, BarColumn(30), TaskProgressColumn(), note
         live = self.console.is_terminal
         with Progress(
             *columns, console=self.console, transient=True, disable=not live, refresh_per_second=2
@@ -64,10 +61,8 @@ class Terminal:
         limit = f" of at most {log.time_limit:,} steps" if log.time_limit else ""
         episodes, observations = counted(log.episodes, "episode"), counted(len(log.columns), "observation")
         self.say(f"Log: {log.transitions:,} transitions in {episodes}{limit}, {observations}")
-        left_out = {
-            "column": len(log.reading.get("dropped_columns", ())),
-            "line": log.reading.get("skipped_count"),
-        }
+        columns, lines = len(log.reading.get("dropped_columns", ())), log.reading.get("skipped_count")
+        left_out = {"column": columns, "line": lines}
         if counts := [counted(count, noun) for noun, count in left_out.items() if count]:
             self.say(f"  - Left out {' and '.join(counts)}; `raycal inspect` says which, and why.")
         for note in log.reading.get("notes", [])[:MAX_NOTES]:

@@ -20,7 +20,7 @@ SURVEY = Path("models", "survey.json")
 
 
 def write_report(folder: Path, result: StudyResult | NoPick, survey: Any, settings: str | None) -> None:
-    from raycal.report.study import study_page  # Matplotlib is slow to import
+    from raycal.report.study_page import study_page  # Matplotlib is slow to import
 
     page = study_page(folder.resolve().name, result, survey, settings)
     try:

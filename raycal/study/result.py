@@ -12,7 +12,7 @@ import pandas as pd
 from raycal.errors import InputError
 from raycal.records import StudyResult
 from raycal.report.formatting import settings_text
-from raycal.study.storage.folder import read_json
+from raycal.study.storage.folder import read_result
 from raycal.study.storage.outputs import flat_row
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Result:
     @classmethod
     def load(cls, out: str | Path) -> Result:
         """The result of a study that has ended."""
-        return cls(Path(out), StudyResult.model_validate(read_json(Path(out) / "result.json")))
+        return cls(Path(out), read_result(Path(out)))
 
     @cached_property
     def data(self) -> dict[str, Any]:

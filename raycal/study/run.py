@@ -16,7 +16,7 @@ from raycal.report.writing import try_report, try_survey
 from raycal.study.cluster.remote import find_cluster, persistent_path
 from raycal.study.prepare import identity
 from raycal.study.prepare.fitting import Fitter, local_device
-from raycal.study.prepare.memory import require_room_here, trial_bytes
+from raycal.study.prepare.memory import require_local_memory, trial_bytes
 from raycal.study.prepare.setup import design_for, set_up
 from raycal.study.result import Result
 from raycal.study.settings import StudySettings
@@ -35,11 +35,11 @@ from tuners.sources import count_candidates
 
 def run_study(study: StudySettings) -> Result:
     with _plain_errors():
-        running = StudyRun(study)
-        with lock_folder(running.out, running.identity, running.budget) as journal:
-            result = running.conduct(journal)
-    running.terminal.summary(result.record)
-    running.terminal.say(f"Results are in {result.out}")
+        attempt = StudyRun(study)
+        with lock_folder(attempt.out, attempt.identity, attempt.budget) as journal:
+            result = attempt.run(journal)
+    attempt.terminal.summary(result.record)
+    attempt.terminal.say(f"Results are in {result.out}")
     return result
 
 
@@ -53,17 +53,17 @@ class StudyRun:
         self.setup = setup = set_up(study)
         self.memory = trial_bytes(setup.config, setup.space, setup.plan)
         if not self.address:
-            require_room_here(setup.log, self.memory)
+            require_local_memory(setup.log, self.memory)
             if local_device(study.device) != study.device:
                 raise InputError("--device cuda needs a GPU, and torch finds none here. Use --device cpu.")
         self.resolved = identity.resolved_settings(study, setup.config, setup.log, setup.space, setup.plan)
         self.identity = identity.of_settings(study, self.resolved, setup.config.agent, setup.log, setup.plan)
-        self.identity |= identity.of_worlds(setup.models[0], setup.online, study.online)
+        self.identity |= identity.of_worlds(setup.models[0], setup.later, study.online)
         self.budget = identity.budget(study, setup.space, setup.plan)
         out = study.out or Path("runs", f"study-{fingerprint(self.identity)[:8]}")
         self.out = persistent_path(out.expanduser())
 
-    def conduct(self, journal: Journal) -> Result:
+    def run(self, journal: Journal) -> Result:
         """Fit, tune and conclude, in a folder that is this study's."""
         study, setup, config, out = self.study, self.setup, self.setup.config, self.out
         self.terminal.log(setup.log)
@@ -76,8 +76,7 @@ class StudyRun:
         about = identity.describe(study, config, setup.log, design, evidence, out)
         self._announce(about, design, len(journal.runs))
         update_manifest(out, about=about.to_data(), course=design.to_data(about.reconcile))
-        later = setup.online.log if isinstance(setup.online, Model) else None
-        try_survey(out, setup.log, later, models, config.scoring, study.seed)
+        try_survey(out, setup.log, setup.later, models, config.scoring, study.seed)
 
         weights = setup.pretraining and fitter.pretrained_weights(config, *setup.pretraining)
         stages, halves = self._run_trials(models, weights, design, journal)
@@ -109,7 +108,7 @@ class StudyRun:
         placement = Placement(self.address, self.deadline, self.memory, checkpoints, bool(study.checkpoints))
         with launch(study, setup.config, shared, journal, self.terminal, placement) as executor:
             stages = tune(design, executor)
-            if setup.config.task.predicts:
+            if setup.config.task.follows_log:
                 halves = errors_by_half(models[0], design.plan, stages.fixed or stages.outcome, executor)
             return validate(design, executor, stages), halves
 

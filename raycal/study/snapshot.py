@@ -6,7 +6,7 @@ from pathlib import Path
 from raycal.records import About, NoPick, StudyResult
 from raycal.report.writing import SURVEY, write_report
 from raycal.study.stages import ONLINE_STAGES, Design, JournalReader, run_stages
-from raycal.study.storage.folder import JOURNAL, read_json, read_manifest
+from raycal.study.storage.folder import JOURNAL, MANIFEST, read_json, read_manifest, read_result
 from raycal.study.storage.journal import Journal
 from raycal.study.storage.study_file import read_study_file, to_yaml
 from raycal.study.verdict.conclusion import conclude
@@ -18,10 +18,11 @@ def result_so_far(folder: Path) -> StudyResult | NoPick:
     """The content of result.json if it is of all the journal's runs, and otherwise what they show so far."""
     manifest, runs = read_manifest(folder), Journal(folder / JOURNAL).runs
     if manifest.get("concluded") == len(runs) and (folder / "result.json").exists():
-        return StudyResult.model_validate(read_json(folder / "result.json"))
+        return read_result(folder)
     if "course" not in manifest:  # the models are not fitted yet
         return NoPick(None, "unfinished", [])
-    about, design = About.model_validate(manifest["about"]), Design.from_data(manifest["course"])
+    about = About.from_data(manifest["about"], folder / MANIFEST)
+    design = Design.from_data(manifest["course"])
     stages = run_stages(design, JournalReader(runs))
     if stages.outcome.best is None:
         return NoPick(about, stages.outcome.ending, stages.outcome.candidates)

@@ -67,8 +67,8 @@ class JournalReader:
         return Population(design.space, design.plan, intervals, design.frozen, self.finished).outcome()
 
     def evaluate(self, jobs: list[Job], title: str) -> list[Run]:
-        ledger = RunCache(self.finished)
-        return [run for job in jobs for run in ledger.found(job)]
+        cache = RunCache(self.finished)
+        return [run for job in jobs for run in cache.found(job)]
 
 
 def run_stages(design: Design, reader: JournalReader) -> StageResults:

@@ -14,7 +14,7 @@ class Study(StudySettings):
 
     @classmethod
     def from_file(cls, path: str | Path, **overrides: Any) -> Self:
-        """The study in a YAML file. Segments in the file count from its folder."""
+        """The study in a YAML file. Paths in the file count from its folder."""
         from raycal.study.storage.study_file import read_study_file
 
         values = read_study_file(Path(path))

@@ -7,7 +7,7 @@ from raycal.logs.log import Log
 from raycal.tasks.history import ABANDONED, ONGOING, RunHistory, mean_and_curve
 from raycal.tasks.task import OUTAGE, TERMINATE, Task
 
-FAILING_ERROR, FAR_BEHIND = 0.9, 0.35  # a kind's held-out error, and its distance from the best kind's
+FAILING_ERROR, MAX_EXCESS_ERROR = 0.9, 0.35  # a kind's held-out error, and its distance from the best kind's
 
 
 @register_jitable  # so that the simulator's kernel and Python code share it
@@ -17,9 +17,14 @@ def episode_forfeit(forfeit_reward: float, time_limit: int, elapsed: int) -> flo
 
 
 class ControlTask(Task):
+    baseline_parts = {"score": 1.0, "last": 0.2}  # noqa: RUF012
     horizon_name = "the time limit"
     default_steps = 10_000
     auto_models = ("local-knn", "mlp", "knn")
+
+    @property
+    def default_agent(self) -> str:
+        return "dqn" if self.form == "discrete" else "sac"
 
     @property
     def horizon(self) -> int:
@@ -31,7 +36,7 @@ class ControlTask(Task):
         return RunHistory.of_log(log if log.continuing or not whole.any() else log.select(whole[log.episode]))
 
     def passing_error(self, best: float) -> float:
-        return min(FAILING_ERROR, best + FAR_BEHIND)
+        return min(FAILING_ERROR, best + MAX_EXCESS_ERROR)
 
     def score_range(self, log: Log) -> list[float] | None:
         if log.rewards is None or log.reward_expression:  # an expression may pay what was never logged
@@ -88,25 +93,27 @@ class EpisodicTask(ControlTask):
             left = np.where(ends[last] == ABANDONED, np.maximum(self.horizon - lengths, 0), 0)
             scored = np.clip(last + 1 - first, 0, lengths)
             full_returns = returns + left * max(0.0, self.lowest_reward)
-            runs_on = _worse_in_full(returns, scored, full_returns, np.where(scored > 0, scored + left, 0))
-            returns = np.where(runs_on, full_returns, returns)
+            padded = _pessimistic_padding(
+                returns, scored, full_returns, np.where(scored > 0, scored + left, 0)
+            )
+            returns = np.where(padded, full_returns, returns)
             weights[: last[-1] + 1] = 1
-            weights[last] += left * runs_on
+            weights[last] += left * padded
         values[: last[-1] + 1] = np.repeat(returns, lengths)
         return mean_and_curve(values, weights, first)
 
 
-def _worse_in_full(
+def _pessimistic_padding(
     returns: np.ndarray, weights: np.ndarray, full_returns: np.ndarray, full_weights: np.ndarray
 ) -> np.ndarray:
     """Which abandoned episodes lower the mean by running on to the time limit, rather than ending at once.
 
     Each counts the worse way, so that neither shedding a bad episode's weight nor padding a good one pays.
     """
-    runs_on, lowest = np.zeros(len(returns), bool), np.inf
+    padded, lowest = np.zeros(len(returns), bool), np.inf
     while True:
-        chosen = np.where(runs_on, full_returns, returns)
-        mean = np.average(chosen, weights=np.where(runs_on, full_weights, weights))
+        chosen = np.where(padded, full_returns, returns)
+        mean = np.average(chosen, weights=np.where(padded, full_weights, weights))
         if not mean < lowest:
-            return runs_on
-        runs_on, lowest = full_weights * (full_returns - mean) < weights * (returns - mean), mean
+            return padded
+        padded, lowest = full_weights * (full_returns - mean) < weights * (returns - mean), mean

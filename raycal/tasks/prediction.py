@@ -17,7 +17,8 @@ FAILING_ERROR = 0.25  # a kind's held-out error
 
 
 class PredictionTask(Task):
-    predicts = True
+    predicts = follows_log = True
+    default_agent = "td"
     higher_is_better = False
     metrics = {"rmse": "RMSE", "nrmse": "NRMSE"}  # noqa: RUF012
     horizon_name = "gamma's horizon"
@@ -71,23 +72,24 @@ class PredictionTask(Task):
                 "In prediction, gamma defines the target, so it cannot be searched. Set it with --gamma."
             )
 
-    def check_log(self, log: Log, name: str) -> None:
+    def settings(self, log: Log) -> dict[str, Any]:
+        return {"predict": log.target, "gamma": self.gamma}
+
+    def meaning(self, metric: str, log: Log) -> str:
+        return f"{self.metrics[metric]} of the discounted sum of {log.target}"
+
+    def check_log(self, log: Log, name: str, valid_starts: np.ndarray | None = None) -> None:
+        needs = f"With gamma {self.gamma:g}, a prediction needs {self.horizon} readings in a row to be scored"
         if log.lengths.max() <= self.horizon:
             raise InputError(
-                f"{self._needs()}, and the {name}'s longest stretch has {log.lengths.max()}. "
+                f"{needs}, and the {name}'s longest stretch has {log.lengths.max()}. "
                 "Lower --gamma, or bridge gaps with --hold."
             )
-
-    def check_copies(self, valid_starts: np.ndarray) -> None:
-        """`valid_starts` is bool [copies, transitions]."""
-        if not valid_starts.any(1).all():
+        if valid_starts is not None and not valid_starts.any(1).all():
             raise InputError(
-                f"{self._needs()}, and a copy of the model has no such stretch once its block is left out. "
+                f"{needs}, and a copy of the model has no such stretch once its block is left out. "
                 "Lower --gamma, give a longer log, or try --blocks contiguous."
             )
-
-    def _needs(self) -> str:
-        return f"With gamma {self.gamma:g}, a prediction needs {self.horizon} readings in a row to be scored"
 
 
 @kernel

@@ -30,8 +30,10 @@ class Task(ABC):
     """The same wherever the runs take place: in a model, in a true environment or along a later log."""
 
     predicts: ClassVar[bool] = False  # the agent's outputs are predictions, which are scored and do not act
+    follows_log: ClassVar[bool] = False  # a run goes along logged rows, and should meet none of them twice
     higher_is_better: ClassVar[bool] = True
     metrics: ClassVar[dict[str, str]]  # each metric's name and meaning, the default first
+    baseline_parts: ClassVar[dict[str, float]] = {"score": 1.0}  # the last shares of the log to score it on
     horizon_name: ClassVar[str]
     ood_response: ClassVar[int]
     default_steps: ClassVar[int]  # of a run
@@ -55,8 +57,8 @@ class Task(ABC):
         return spaces.Box(self.low - width, self.high + width)
 
     @property
-    def default_agent(self) -> str:
-        return {"discrete": "dqn", "continuous": "sac", "prediction": "td"}[self.form]
+    @abstractmethod
+    def default_agent(self) -> str: ...
 
     @property
     def forfeit_reward(self) -> float:
@@ -91,6 +93,16 @@ class Task(ABC):
     def scorable_starts(self, log: Log, ends: np.ndarray) -> np.ndarray:
         """bool [transitions]: where a run can start and be scored, if the log stops at each of `ends`."""
         return np.ones(log.transitions, bool)
+
+    def settings(self, log: Log) -> dict[str, Any]:
+        """The study's settings that define this task, beyond how the log is read."""
+        return {}
+
+    def meaning(self, metric: str, log: Log) -> str:
+        return self.metrics[metric]
+
+    def check_log(self, log: Log, name: str, valid_starts: np.ndarray | None = None) -> None:  # noqa: B027
+        """Refuse a log, or copies with these `valid_starts`, on which a run cannot be scored."""
 
     def check_params(self, params: Mapping[str, Any]) -> None:  # noqa: B027
         """Refuse an agent's hyperparameter that is the task's to set."""

@@ -68,14 +68,5 @@ def _as_log(recorded: Transitions, world: GymWorld) -> Log:
     if not all(np.isfinite(values).all() for values in (states, next_states, rewards)):
         raise InputError(f"{world.name} gave an observation or a reward that is not a finite number.")
     choices = int(world.action_space.n) if isinstance(world.action_space, spaces.Discrete) else None
-    return from_transitions(
-        states,
-        actions,
-        rewards,
-        next_states,
-        terminated,
-        truncated,
-        time_limit=world.time_limit,
-        choices=choices,
-        columns=world.columns,
-    )
+    ordered = states, actions, rewards, next_states, terminated, truncated
+    return from_transitions(*ordered, time_limit=world.time_limit, choices=choices, columns=world.columns)

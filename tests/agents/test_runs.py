@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
+from raycal.agents.engine.learners import NeuralLearner
 from raycal.agents.engine.mlp import DeviceBuffer
-from raycal.agents.engine.neural import NeuralLearner
 from raycal.agents.kinds import AGENTS, find_agent
 from raycal.agents.runs import Runs
 from raycal.agents.scoring import score

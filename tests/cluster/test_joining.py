@@ -73,7 +73,7 @@ def test_a_trial_that_fits_no_node_is_refused_unless_an_autoscaler_finds_one(loc
 
 
 def test_pbt_on_a_cluster_that_can_grow_asks_for_a_shared_place(folder, local_ray, monkeypatch):
-    monkeypatch.setattr(remote, "has_autoscaler", lambda: True)
+    monkeypatch.setattr("raycal.study.trials.launch.has_autoscaler", lambda: True)
     study = raycal.Study(log=folder / "log.csv", agent="sarsa", model="knn", search="pbt", out=folder / "out")
     with pytest.raises(raycal.InputError, match="--checkpoints"):
         study.run()

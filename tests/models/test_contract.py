@@ -21,7 +21,7 @@ from tests.models.logs import assemble, cart_log, one_step, roll
 KINDS = {"linear": documented.LINEAR} | MODELS
 PAIRS = [(kind, form) for kind in KINDS for form in FORMS]
 SUPPORTED = [(kind, form) for kind, form in PAIRS if form in resolve_name(KINDS[kind]).forms]
-LEARNED = [kind for kind in KINDS if kind not in ("replay", "static")]
+LEARNED = [kind for kind in KINDS if kind != "static" and not resolve_name(KINDS[kind]).plays_log]
 DISCRETE = [kind for kind in LEARNED if (kind, "discrete") in SUPPORTED]
 
 
@@ -104,7 +104,7 @@ def test_predicts_held_out_steps(kind, form):
     model = fitted(kind, form)
     log, held = model.log, np.flatnonzero(model.blocks == 0)
     step, before, after = one_step(model, held), log.states[log.rows[held]], log.states[log.rows[held] + 1]
-    assert step.outside.mean() < 0.03
+    assert step.outside.mean() < 0.03, "held-out steps leave the data: are they changes that it predicts?"
     predicted, true = (step.next_states - before)[:, 0], (after - before)[:, 0]
     assert np.corrcoef(predicted, true)[0, 1] > 0.5
     if form != "prediction" and kind not in ("knn", "laplacian-knn"):  # the push is known, and nothing snaps

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from raycal.records import StudyResult
-from raycal.report.study import study_page
+from raycal.report.study_page import study_page
 from tests.report.browser import started
 from tests.report.studies import ODD
 

@@ -12,8 +12,8 @@ from raycal.agents.scoring import Scoring
 from raycal.logs.build import from_transitions
 from raycal.records import Candidate
 from raycal.report.sensitivity import importance, profile
-from raycal.report.study import summarise_curve
 from raycal.report.study_figures import score_limits
+from raycal.report.study_page import summarise_curve
 from raycal.report.survey import baseline, survey
 from raycal.tasks.kinds import task_for
 from tests.records import HIGHER, LOWER

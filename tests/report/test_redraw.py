@@ -143,7 +143,7 @@ def test_one_candidate_on_one_copy_with_one_run(tmp_path):
 def test_a_failure_to_draw_costs_no_result_and_leaves_no_stale_page(tmp_path, log, monkeypatch, caplog):
     run(tmp_path, log=log, runs=2)
     (tmp_path / "result.json").unlink()
-    monkeypatch.setattr("raycal.report.study.render", None)
+    monkeypatch.setattr("raycal.report.study_page.render", None)
     monkeypatch.setattr("raycal.report.survey.survey", None)
     run(tmp_path, log=log, runs=2)
     assert result(tmp_path)["best_params"] == {"lr": 0.01}

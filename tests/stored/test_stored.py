@@ -57,6 +57,14 @@ def test_a_saved_study_resumes_without_a_new_run(study):
     assert after.candidates["score"].tolist() == pytest.approx(before.candidates["score"].tolist())
 
 
+def test_a_damaged_result_is_refused_with_its_field(study):
+    data = json.loads((study / "result.json").read_bytes())
+    del data["metric"]["name"]
+    (study / "result.json").write_text(json.dumps(data))
+    with pytest.raises(raycal.InputError, match=r"result\.json is damaged at 'metric\.name'"):
+        raycal.Result.load(study)
+
+
 def test_a_study_of_a_later_format_asks_for_an_upgrade(study):
     (study / "result.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(raycal.InputError, match="Upgrade raycal"):

@@ -39,7 +39,7 @@ class KdTree(NamedTuple):
         basis: np.ndarray | None = None,
         labels: np.ndarray | None = None,
     ) -> KdTree:
-        """FaissIndex each of `keys` [n, key width] under its action, one of `choices`.
+        """Index each of `keys` [n, key width] under its action, one of `choices`.
 
         Distances are measured between `keys @ basis`. A search gives a key's label, by default its place.
         """
@@ -70,7 +70,7 @@ class KdTree(NamedTuple):
         random = np.random.default_rng(seed).integers(2**63, size=len(keys), dtype=np.uint64)
         drawn, nearest = np.empty(len(keys), np.int64), np.empty(len(keys))
         keys, actions, held = _query(keys, actions, held)
-        draw_near(self, held, k, 0.0, drawn, nearest, keys, actions, random)
+        draw_near(self, (held, k, 0.0), (drawn, nearest), keys, actions, random)
         return drawn, nearest
 
 
@@ -182,17 +182,10 @@ def nearest_groups(
 
 @kernel
 def draw_near(
-    tree: KdTree,
-    held: np.ndarray,
-    k: int | np.int64,
-    temperature: float,
-    drawn: np.ndarray,
-    nearest: np.ndarray,
-    keys: np.ndarray,
-    actions: np.ndarray,
-    random: np.ndarray,
+    tree: KdTree, rule: tuple, out: tuple, keys: np.ndarray, actions: np.ndarray, random: np.ndarray
 ) -> None:
-    """Fill `drawn` and `nearest` with what `draw_neighbour` gives for each run."""
+    """Fill the two arrays of `out` with what `draw_neighbour` gives for each run."""
+    (held, k, temperature), (drawn, nearest) = rule, out
     found, distances = nearest_groups(tree, keys, actions, held, k, np.int64(SPARE))
     members, offsets = tree.members, tree.offsets
     for run in range(len(keys)):

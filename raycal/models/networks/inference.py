@@ -12,7 +12,7 @@ STATE, REWARD, TERMINATION = range(3)  # the heads
 MIN_LOG_STD, MAX_LOG_STD = -5.0, 4.0
 
 
-class Network(NamedTuple):
+class DynamicsNetwork(NamedTuple):
     """The heads predict a linear fit's residuals, in units of their standard deviation."""
 
     weights: np.ndarray  # float32 [copies, members, size]
@@ -24,7 +24,7 @@ class Network(NamedTuple):
 
 
 @kernel
-def burn_in(network: Network, copy: int, inputs: np.ndarray, memory: np.ndarray) -> None:
+def burn_in(network: DynamicsNetwork, copy: int, inputs: np.ndarray, memory: np.ndarray) -> None:
     """Feed each of `inputs` to a run's memory."""
     for row in inputs:
         gru_step(network.weights[copy, 0], network.layers, row, memory)
@@ -32,7 +32,7 @@ def burn_in(network: Network, copy: int, inputs: np.ndarray, memory: np.ndarray)
 
 @kernel
 def predict(
-    network: Network,
+    network: DynamicsNetwork,
     dropout: float,
     runs: tuple,
     features: np.ndarray,

@@ -9,7 +9,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 from torch.nn.functional import softplus
 
 from raycal.models.networks.dataset import Dataset
-from raycal.models.networks.inference import MAX_LOG_STD, MIN_LOG_STD, Network
+from raycal.models.networks.inference import MAX_LOG_STD, MIN_LOG_STD, DynamicsNetwork
 from raycal.models.networks.settings import Architecture
 from raycal.models.networks.training import Layer, dense, mlp, rows_of, unpack
 
@@ -20,7 +20,7 @@ class TransitionLoss:
     def __init__(
         self,
         architecture: Architecture,
-        network: Network,
+        network: DynamicsNetwork,
         dataset: Dataset,
         inputs: np.ndarray,
         targets: np.ndarray,

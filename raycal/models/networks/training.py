@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +21,13 @@ MAX_CHECKS = 40
 VALIDATION_EXAMPLES = 1024
 MAX_GRAD_NORM = 2.0
 WORK_FOR_THREADS = 10**8  # products in a batch's forward pass, below which threads only wait for each other
+
+
+class TrainingJob(NamedTuple):
+    layers: np.ndarray
+    initial: np.ndarray  # weights [networks, size]
+    splits: Sequence[tuple[np.ndarray, np.ndarray]]  # each network's examples for training and for validation
+    updates: int
 
 
 def find_device(name: str) -> str:
@@ -55,20 +63,10 @@ def rows_of(table: Tensor, rows: Tensor) -> Tensor:
 
 
 def train(
-    layers: np.ndarray,
-    initial: np.ndarray,
-    loss: Loss,
-    splits: Sequence[tuple[np.ndarray, np.ndarray]],
-    updates: int,
-    settings: TrainingSettings,
-    seed: int,
-    progress: OnProgress,
-    device: str,
+    job: TrainingJob, loss: Loss, settings: TrainingSettings, seed: int, progress: OnProgress, device: str
 ) -> tuple[np.ndarray, dict[str, list[float]]]:
-    """Adam from the weights `initial`. Gives each network's best weights by early stopping, and the curves.
-
-    `splits` holds each network's examples for training and for validation.
-    """
+    """Adam with early stopping. Gives each network's best weights, and the loss curves."""
+    layers, initial, splits, updates = job
     rng, batch_size, lr = np.random.default_rng(seed), settings.batch_size, settings.lr or default_lr(layers)
     patience = getattr(settings, "patience", None)  # of early stopping, in checks
     weights = torch.tensor(initial, device=device, requires_grad=True)

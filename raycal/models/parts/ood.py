@@ -30,14 +30,16 @@ def fit_index(model: Model, transitions: np.ndarray, state_basis: np.ndarray) ->
     """Store the tree of these transitions, given in random order, and note how far apart they lie."""
     features = Features(model)
     keys, choices, folds = features.of(transitions), features.choices(transitions), model.folds[transitions]
-    basis = weigh_action(model, state_basis, transitions[:TUNING_SAMPLE], keys[:TUNING_SAMPLE])
+    basis = fit_action_weight(model, state_basis, transitions[:TUNING_SAMPLE], keys[:TUNING_SAMPLE])
     tree = KdTree.build(keys, choices, features.choice_count, folds, basis, transitions)
     model.store("tree", tree)
-    model.notes["usual_gap"] = usual_gap(tree.draw(keys[:QUERIES], choices[:QUERIES], folds[:QUERIES])[1])
+    model.notes["usual_gap"] = distance_quantile(
+        tree.draw(keys[:QUERIES], choices[:QUERIES], folds[:QUERIES])[1]
+    )
     return tree
 
 
-def weigh_action(
+def fit_action_weight(
     model: Model, state_basis: np.ndarray, transitions: np.ndarray, keys: np.ndarray
 ) -> np.ndarray:
     """The distance's basis for keys that end in an action (Algorithm 2), from that of their first columns.
@@ -63,7 +65,7 @@ def weigh_action(
     return block_diag(state_basis, weight * np.eye(width))
 
 
-def usual_gap(squared_distances: np.ndarray) -> float:
+def distance_quantile(squared_distances: np.ndarray) -> float:
     """The distance within which 99% of held-out transitions have a neighbour."""
     found = squared_distances[np.isfinite(squared_distances)]
     return float(np.sqrt(np.quantile(found, 0.99))) if len(found) else 0.0

@@ -23,7 +23,7 @@ def find_saturations(states: np.ndarray, next_states: np.ndarray) -> np.ndarray:
 def saturations_around(states: np.ndarray, next_states: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """From each anchor's neighbours [anchors, n, columns], nearest first: its stops [anchors, 2, columns].
 
-    Those below and above are the nearest neighbour's that met one, unless most that got there went through.
+    The lower and the upper one are each the nearest neighbour's, unless most neighbours passed it.
     """
     stops = []
     for side in (-1, 1):

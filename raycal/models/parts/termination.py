@@ -15,20 +15,20 @@ from raycal.models.parts.ood import QUERIES
 
 
 def fit_termination(
-    model: Model, rewards: np.ndarray, known: np.ndarray, basis: np.ndarray, departures: KdTree
+    model: Model, rewards: np.ndarray, training: np.ndarray, basis: np.ndarray, departures: KdTree
 ) -> None:
     """Cross-validate the nearest arrival against the nearest departure, and store its tree if it wins."""
     log, folds, features, terminal = model.log, model.folds, Features(model), model.log.terminal
     if not terminal.any() and not np.ptp(rewards):
         return
-    next_states = log.states[log.rows[known] + 1]
-    bounds = _terminal_bounds(next_states, terminal[known])
+    next_states = log.states[log.rows[training] + 1]
+    bounds = _terminal_bounds(next_states, terminal[training])
     beyond = ((next_states < bounds[0]) | (next_states > bounds[1])).any(1).astype(np.int64)
-    keys = features.next_states(known)
-    arrivals = KdTree.build(keys, beyond, 2, folds[known], basis, known)
+    keys = features.next_states(training)
+    arrivals = KdTree.build(keys, beyond, 2, folds[training], basis, training)
 
-    places = np.union1d(np.arange(len(known))[:QUERIES], np.flatnonzero(terminal[known])[:QUERIES])
-    tested = known[places]
+    places = np.union1d(np.arange(len(training))[:QUERIES], np.flatnonzero(terminal[training])[:QUERIES])
+    tested = training[places]
     arrived = arrivals.draw(keys[places], beyond[places], folds[tested])[0]
     departed = departures.draw(features.of(tested), features.choices(tested), folds[tested])[0]
     end_errors, reward_errors = (
@@ -42,12 +42,12 @@ def fit_termination(
     if any(by_arrival.values()):
         model.store("arrivals", arrivals)
         if np.isfinite(bounds).any():  # where exactly they lie is for each copy's own rows to say
-            owned = (model.blocks[known] != copy for copy in range(model.copies))
-            bounds = np.stack([_terminal_bounds(next_states[own], terminal[known][own]) for own in owned])
+            owned = (model.blocks[training] != copy for copy in range(model.copies))
+            bounds = np.stack([_terminal_bounds(next_states[own], terminal[training][own]) for own in owned])
         model.arrays["limits"] = bounds
-        outcomes = np.column_stack([terminal[known], rewards[known] * by_arrival["reward"]])
+        outcomes = np.column_stack([terminal[training], rewards[training] * by_arrival["reward"]])
         model.arrays["clearances"] = np.zeros(log.transitions, np.float32)
-        model.arrays["clearances"][known] = _clearances(keys, outcomes, basis)
+        model.arrays["clearances"][training] = _clearances(keys, outcomes, basis)
 
 
 def _clearances(keys: np.ndarray, outcomes: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -104,7 +104,7 @@ def _look_up(
             arrived[0] = near
         else:
             one = slice(run, run + 1)
-            draw_near(tree, held[one], np.int64(1), 0.0, arrived, distance, key, beyond, random[one])
+            draw_near(tree, (held[one], np.int64(1), 0.0), (arrived, distance), key, beyond, random[one])
         if arrived[0] < 0:
             step.outside[run] = True
             continue

@@ -66,7 +66,7 @@ def fetch(store: str, key: str) -> Any:
 @lru_cache(maxsize=1)
 def _open(store: str) -> dict[str, ray.ObjectRef]:
     """A worker's first use of a study."""
-    _keep_to_one_thread()
+    _limit_threads()
     references: Any = ray.get(ray.get_actor(store).references.remote())
     context = ray.get_runtime_context()
     for project in ray.get(references[_CODE]):
@@ -74,7 +74,7 @@ def _open(store: str) -> dict[str, ray.ObjectRef]:
     return references
 
 
-def _keep_to_one_thread() -> None:
+def _limit_threads() -> None:
     """A trial has one CPU, whatever the user's environment says. The variables reach later imports."""
     os.environ.update({f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")})
     threadpool_limits(1)
@@ -82,7 +82,7 @@ def _keep_to_one_thread() -> None:
         sys.modules["torch"].set_num_threads(1)
 
 
-def require_room_in_store(shared: Any) -> None:
+def require_store_memory(shared: Any) -> None:
     """Every node that runs trials holds one copy of what they share."""
     buffers: list[Any] = []
     need = len(ray.cloudpickle.dumps(shared, protocol=5, buffer_callback=buffers.append))

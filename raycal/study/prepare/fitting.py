@@ -20,7 +20,7 @@ from raycal.report.terminal import Terminal
 from raycal.study.prepare.model_selection import AUTO, gather_evidence
 from raycal.study.prepare.run_config import RunConfig
 from raycal.study.settings import StudySettings
-from raycal.study.storage.folder import fingerprint, log_fingerprint, read_manifest
+from raycal.study.storage.folder import MANIFEST, fingerprint, log_fingerprint, read_manifest
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Fitter:
     def fit_and_choose(self, models: list[Model]) -> tuple[list[Model], Evidence]:
         """The models to run in, and the evidence on them. A resumed study keeps the choice that it made."""
         stored = read_manifest(self.out).get("about", {}).get("evidence") if self.resuming else None
-        evidence = stored and Evidence.model_validate(stored)
+        evidence = stored and Evidence.from_data(stored, self.out / MANIFEST)
         fitted = [self.fit(model) for model in models if not evidence or model.kind in evidence.used]
         evidence = evidence or gather_evidence(fitted, self.study.model == [AUTO], self.study.seed)
         if evidence.auto:
@@ -47,7 +47,7 @@ class Fitter:
     def fit(self, model: Model) -> Model:
         """Unless this study, or one beside it, has fitted the same already."""
         path, key = self.out / "models" / f"{model.kind}.npz", _cache_key(model, self.study)
-        if self.resuming and path.exists():  # also after an upgrade, which would fit a slightly other model
+        if self.resuming and path.exists():  # also after an upgrade, whose fit might differ a little
             return _with_fit_of(path, model)
         marked = (own.with_name(path.name) for own in self.out.resolve().parent.glob(f"*/models/.{key}"))
         if cached := next(filter(Path.exists, marked), None):

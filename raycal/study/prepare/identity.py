@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from raycal.agents.agent import AgentKind
-from raycal.batch import World
 from raycal.digests import code_digest
 from raycal.logs.log import Log
 from raycal.models.model import Model
@@ -41,9 +40,7 @@ def resolved_settings(
         "search": study.search or plan.search,
         **study.model_dump(include={"model", "bootstraps", "runs", "reconcile", "seed"} - objects),
     }
-    if config.task.predicts:
-        resolved |= {"predict": log.target, "gamma": config.task.gamma}
-    return resolve_paths(given | resolved, Path.cwd())
+    return resolve_paths(given | resolved | config.task.settings(log), Path.cwd())
 
 
 def of_settings(
@@ -58,14 +55,14 @@ def of_settings(
     return same
 
 
-def of_worlds(model: Model, online: World | None, source: Any) -> dict[str, str]:
-    """The same for where the runs take place. `source` is the setting that named the `online` world."""
+def of_worlds(model: Model, later: Log | None, source: Any) -> dict[str, str]:
+    """The same for where the runs take place. `source` is the setting `online`."""
     same = {}
     if model.start_mask is not None:
         same["start states"] = log_fingerprint(model.log.select(model.start_mask))
-    if isinstance(online, Model):
-        same["online"] = log_fingerprint(online.log)
-    elif online is not None:
+    if later is not None:
+        same["online"] = log_fingerprint(later)
+    elif source is not None:
         is_id = isinstance(source, str) and not is_plugin(source)
         same["online"] = source if is_id else f"{name_of(source)}, digest {code_digest(source)[:16]}"
     return same
@@ -81,18 +78,18 @@ def describe(
     study: StudySettings, config: RunConfig, log: Log, design: Design, evidence: Evidence, out: Path
 ) -> About:
     task, higher = config.task, config.task.higher_is_better
-    label = task.metrics[config.scoring.metric_for(task)]
-    meaning = f"{label} of the discounted sum of {log.target}" if task.predicts else label
+    metric = config.scoring.metric_for(task)
+    meaning = task.meaning(metric, log)
     if study.score_last < 1:
         meaning += f", in the last {study.score_last:.0%} of each run"
     where = None if study.online is None else name_of(study.online)
-    if where and task.predicts:
+    if where and task.follows_log:
         shorter = config.online_steps < config.steps
         where = f"the later log's {config.online_steps:,} steps" if shorter else "the later log"
     unnamed = [word for name in sorted(_objects(study)) for word in (f"--{name}", name.upper())]
     return About(
         metric=Metric(
-            name="score" if higher else label,
+            name="score" if higher else task.metrics[metric],
             meaning=f"{meaning}; {'higher' if higher else 'lower'} is better",
             higher_is_better=higher,
             range=task.score_range(log),
@@ -104,7 +101,7 @@ def describe(
             online_steps=config.online_steps,
             period_s=log.period,
             time_limit=task.time_limit,
-            gamma=task.gamma if task.predicts else None,
+            gamma=task.settings(log).get("gamma"),
             observations=list(log.columns),
             scaling="scaling.json" if config.agent.scaled else None,
             weights="pretrained.npz" if study.pretrain else None,

@@ -26,7 +26,7 @@ def trial_bytes(config: RunConfig, space: Space, plan: Plan) -> int:
     return plan.copies * min(plan.round_size, plan.runs) * _run_bytes(config, largest)
 
 
-def require_room_here(log: Log, trial: int) -> None:
+def require_local_memory(log: Log, trial: int) -> None:
     """Before anything is fitted: the log in the driver and in the store, and one trial beside them."""
     from ray._common.utils import get_system_memory  # it knows a container's limit
 

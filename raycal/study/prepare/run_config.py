@@ -26,7 +26,7 @@ def run_steps(given: int | None, intervals: int, model: Model, scoring: Scoring)
         least = max(least, intervals * Scoring().min_steps(task))
     if given is None:
         usual = max(task.default_steps, 3 * least)
-        if task.predicts:  # rows that come again would reward learning them by heart
+        if task.follows_log:  # rows that come again would reward learning them by heart
             usual = min(usual, model.max_run_steps)
         return intervals * max(usual // intervals, math.ceil(least / intervals))
     if given < least:

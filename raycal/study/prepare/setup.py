@@ -25,7 +25,6 @@ from raycal.study.prepare.start_states import deployment_starts
 from raycal.study.settings import StudySettings
 from raycal.study.stages import Design
 from raycal.tasks.kinds import task_for
-from raycal.tasks.prediction import PredictionTask
 from raycal.tasks.task import DEFAULT_GAMMA, Task
 from tuners.plan import Plan
 from tuners.population import Population
@@ -43,6 +42,7 @@ class Setup:
     models: list[Model]  # not fitted yet
     pretraining: tuple[Log, dict[str, Any]] | None  # its log and hyperparameters
     online: World | None
+    later: Log | None  # the log that `online` plays, if it is no environment
 
 
 def set_up(study: StudySettings) -> Setup:
@@ -72,20 +72,18 @@ def set_up(study: StudySettings) -> Setup:
     ]
     pbt = study.search == "pbt"
     steps = run_steps(study.steps, study.intervals if pbt else 1, models[0], scoring)
+    task.check_log(model_log, "log", models[0].valid_starts)
     later = None
-    if isinstance(task, PredictionTask):
-        task.check_log(model_log, "log")
-        task.check_copies(models[0].valid_starts)
-        if study.online is not None:
-            later = read_later_log(study, log)
-            task.check_log(later, "later log")
+    if task.follows_log and study.online is not None:
+        later = read_later_log(study, log)
+        task.check_log(later, "later log")
     if study.starts != "random":
         mask = deployment_starts(study.starts, study.deployment, models[0], later)
         models = [model.starting_at(mask) for model in models]
     online = None if study.online is None else online_world(study.online, log, later, task, steps)
     plan = _plan(study, agent, space)
     config = RunConfig(agent, task, scoring, steps, online_steps(online, scoring, steps, pbt))
-    return Setup(log, config, space, plan, models, pretraining, online)
+    return Setup(log, config, space, plan, models, pretraining, online, later)
 
 
 def one_value_each(settings: dict[str, Any]) -> dict[str, Any]:

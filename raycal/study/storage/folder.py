@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from raycal.errors import InputError
 from raycal.files import write_text
 from raycal.logs.log import Log
-from raycal.records import FORMAT
+from raycal.records import FORMAT, StudyResult
 from raycal.study.stages import ONLINE_STAGES
 from raycal.study.storage.journal import Journal
 
@@ -87,6 +87,10 @@ def read_json(path: Path) -> dict[str, Any]:
             f"{path} has study format {version}, and this raycal reads {FORMAT}. Upgrade raycal."
         )
     return data
+
+
+def read_result(folder: Path) -> StudyResult:
+    return StudyResult.from_data(read_json(folder / "result.json"), folder / "result.json")
 
 
 def write_json(path: Path, data: dict[str, Any]) -> None:

@@ -9,12 +9,13 @@ from raycal.models.model import Model
 from raycal.models.replay import Replay
 from raycal.records import HalfErrors
 from raycal.study.stages import JournalReader
+from raycal.study.verdict.pick import LEADERS
 from tuners.outcome import Outcome
 from tuners.plan import Plan
 from tuners.search import full_design
 
 DRIFT = "halves"  # the stage
-LEADERS, RUNS = 3, 5
+RUNS = 5
 MIN_SCORED = 0.25  # of each half's rows
 
 

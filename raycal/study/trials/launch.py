@@ -6,7 +6,7 @@ from typing import Any
 
 from raycal.report.terminal import Terminal
 from raycal.study.cluster.local import connect
-from raycal.study.cluster.object_store import require_room_in_store, share
+from raycal.study.cluster.object_store import require_store_memory, share
 from raycal.study.cluster.remote import has_autoscaler, require_a_node
 from raycal.study.cluster.user_code import own_projects
 from raycal.study.prepare.memory import GB
@@ -32,7 +32,7 @@ def launch(
     """An executor on Ray for the length of the block, with the `shared` objects in the object store."""
     name, address, memory = journal.path.parent.resolve().name, placement.address, placement.memory
     with connect(address, study.cpus, study.dashboard) as cluster:
-        require_room_in_store(shared)
+        require_store_memory(shared)
         with share(name, shared, [] if cluster.private else own_projects()) as store:
             if cluster.dashboard:
                 token = f" (its token is in {cluster.token_file})" if cluster.token_file else ""

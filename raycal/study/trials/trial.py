@@ -80,10 +80,10 @@ class Member:
 
     def advance(self) -> Iterable[float]:
         trial, job, config = self._trial, self._job, self._trial.config
-        steps, predicts = config.steps // trial.intervals, config.task.predicts
-        seeds = [cell.seed if predicts else derive_seed(cell.seed, job.stage) for cell in job.cells]
+        steps, follows_log = config.steps // trial.intervals, config.task.follows_log
+        seeds = [cell.seed if follows_log else derive_seed(cell.seed, job.stage) for cell in job.cells]
         batch = trial.world(job).batch([cell.copy for cell in job.cells], seeds)
-        for _ in range(predicts * interval_of(job) * steps):  # to where it was, so that no row comes twice
+        for _ in range(follows_log * interval_of(job) * steps):  # back to where it was
             batch.step(np.zeros((len(seeds), 1), np.float32))
         history = self.runs.advance(batch, steps)
         return trial.signed(score(history, config.task, Scoring(metric=config.scoring.metric)))

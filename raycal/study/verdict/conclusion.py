@@ -38,7 +38,7 @@ def conclude(about: About, design: Design, stages: StageResults) -> StudyResult:
         shortlist=[ranked.params for ranked in outcome.shortlist],
         verdict=verdict_of(about, rows, best_fixed, design, stages),
         ending=outcome.ending,
-        complete=not stages.missing and outcome.ending in ("settled", "complete"),
+        complete=not stages.missing and outcome.finished,
         online=_online(about.online_where, stages),
         schedule=schedule,
         best_fixed=best_fixed,
@@ -103,9 +103,9 @@ def _copy_margins(runs: Sequence[Run], plan: Plan) -> list[float]:
         own = [np.array(scores[copy], float) for copy in copies]
         # With one run on each, the spread between the copies is an upper bound on the noise.
         samples = own if any(len(each) > 1 for each in own) else [np.concatenate(own)]
-        freedom = sum(len(each) - 1 for each in samples)
-        noise = sum(each.var() * len(each) for each in samples) / freedom if freedom else np.nan
-        margins += [float(stdtrit(freedom, 0.975) * np.sqrt(noise / len(each))) for each in own]
+        dof = sum(len(each) - 1 for each in samples)
+        noise = sum(each.var() * len(each) for each in samples) / dof if dof else np.nan
+        margins += [float(stdtrit(dof, 0.975) * np.sqrt(noise / len(each))) for each in own]
     return margins if np.isfinite(margins).all() else []
 
 

@@ -8,7 +8,7 @@ from typing import get_args
 from raycal.records import About, Candidate, Check, Status, Verdict
 from raycal.study.stages import ONLINE_STAGES, Design, StageResults
 from raycal.study.verdict import control, prediction
-from raycal.study.verdict.models import check_comparisons, only_the_log
+from raycal.study.verdict.models import all_play_log, check_comparisons
 from raycal.study.verdict.pick import check_edges, check_outside, check_schedule
 from raycal.study.verdict.ranking import check_ranking
 from tuners.outcome import Outcome
@@ -22,7 +22,7 @@ TITLES = {
     "repeats": "The log is as long as a run",
     "rollouts": "Held-out rollouts hold",
     "outside": "The leaders stay within the data",
-    "noise": "Candidates differ by more than noise",
+    "noise": "RunParams differ by more than noise",
     "fresh": "The pick holds on fresh seeds",
     "kinds": "Kinds of model agree",
     "copies": "Copies agree",
@@ -33,18 +33,14 @@ TITLES = {
 
 
 def verdict_of(
-    about: About,
-    candidates: list[Candidate],
-    best_fixed: Candidate | None,
-    design: Design,
-    stages: StageResults,
+    about: About, rows: list[Candidate], fixed: Candidate | None, design: Design, stages: StageResults
 ) -> Verdict:
-    """The level is that of the worst check."""
+    """The level is that of the worst check. `fixed` is the best fixed candidate, where PBT ran."""
     checks = [*_checks_of_search(about, design, stages), *check_comparisons(about)]
-    if not only_the_log(about):
-        checks += check_outside(about, candidates)
+    if not all_play_log(about):
+        checks += check_outside(about, rows)
     if stages.outcome.schedule:
-        checks += check_schedule(candidates[0], best_fixed, stages)
+        checks += check_schedule(rows[0], fixed, stages)
     checks.sort(key=lambda check: (get_args(Status).index(check.status), list(TITLES).index(check.name)))
     worst = checks[0].status
     level = worst if worst == "unsupported" or worst == "doubtful" else "trusted"
@@ -56,7 +52,7 @@ def verdict_of(
 
 def _checks_of_search(about: About, design: Design, stages: StageResults) -> Iterator[Check]:
     outcome = stages.outcome
-    tuned = outcome.ending in ("settled", "complete") and stages.missing <= set(ONLINE_STAGES)
+    tuned = outcome.finished and stages.missing <= set(ONLINE_STAGES)
     if not tuned:
         yield _unfinished(outcome)
     elif stages.missing:

@@ -22,7 +22,7 @@ def check_rollouts(
     yield Check("rollouts", status, errors[worst], f"{text}." if status == "pass" else f"{text}. {advice}")
 
 
-def only_the_log(about: About) -> bool:
+def all_play_log(about: About) -> bool:
     """Whether every run played the log itself, so that no model's error or bias comes into it."""
     return all(model.kind in MODELS and find_model(model.kind).plays_log for model in about.models)
 
@@ -35,7 +35,7 @@ def check_comparisons(about: About) -> Iterator[Check]:
             "the seeds alone. Use --bootstraps 5."
         )
         yield Check("copies", "doubtful", None, text)
-    if len(about.models) == 1 and not only_the_log(about):
+    if len(about.models) == 1 and not all_play_log(about):
         dropped = [f"{test.kind} {test.why}" for test in about.evidence.kinds if not test.used]
         advice = f"{'; '.join(dropped)}. Validate the shortlist online." if dropped else "use --model auto."
         text = f"Only 1 kind of model ran ({about.models[0].kind}), so its bias cannot show: {advice}"

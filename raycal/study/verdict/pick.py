@@ -13,7 +13,7 @@ from tuners.uncertainty import paired_upper_bound
 
 LEADERS = 3
 SOME_OUTSIDE, MOSTLY_OUTSIDE = 0.2, 0.8
-HIGH_PRICE = 0.5
+MAX_PENALTY_SHARE = 0.5
 EDGE = 0.05  # of a range
 
 
@@ -30,7 +30,7 @@ def check_outside(about: About, candidates: list[Candidate]) -> Iterator[Check]:
     status: Status = (
         "unsupported" if share > MOSTLY_OUTSIDE else "doubtful" if share > SOME_OUTSIDE else "pass"
     )
-    if status == "pass" and (price := _price_of_leaving(about, candidates, steps)) > HIGH_PRICE:
+    if status == "pass" and (price := _ood_penalty_share(about, candidates, steps)) > MAX_PENALTY_SHARE:
         status = "doubtful"
         found += (
             f", and the price of leaving it is about {price:.0%} of the pick's lead over the median candidate"
@@ -41,7 +41,7 @@ def check_outside(about: About, candidates: list[Candidate]) -> Iterator[Check]:
     yield Check("outside", status, share, f"{found}." if status == "pass" else f"{found}. {advice}.")
 
 
-def _price_of_leaving(about: About, candidates: list[Candidate], steps: float) -> float:
+def _ood_penalty_share(about: About, candidates: list[Candidate], steps: float) -> float:
     """Where the lowest reward is far below the usual one, even a rare forfeit can decide the ranking."""
     scores = sorted((row.score for row in candidates if row.score is not None), reverse=True)
     forfeit, limit = about.evidence.forfeit, about.conditions.time_limit or 1

@@ -15,7 +15,7 @@ from tuners.rules import ranks
 from tuners.uncertainty import paired_upper_bound
 
 MIN_SIGNAL = 3.0  # standard errors between the pick and the median candidate
-KIND_LOSS, COPY_LOSS, FRESH_LOSS = 0.1, 0.25, 0.25  # as shares of that gap
+KIND_LOSS, COPY_LOSS, FRESH_LOSS = 0.1, 0.25, 0.25  # as shares of that lead
 MIN_CORRELATION = 0.5
 MIN_TO_CORRELATE = 5
 MIN_PAIRS = 4
@@ -57,7 +57,7 @@ class _Ranking:
         self.scores, self.means = table.scores[rows], np.nanmean(table.seed_adjusted()[order], axis=2)
         self.middle = min(len(outcome.candidates) // 2, len(order) - 1)
         means = np.sort(self.means.mean(1))[::-1]
-        self.gap = float(means[0] - means[self.middle])
+        self.lead = float(means[0] - means[self.middle])
 
     def noise(self) -> Check:
         if not np.nanmax(np.abs(self.scores - self.scores[0])) > 0:
@@ -78,7 +78,7 @@ class _Ranking:
     def fresh_seeds(self, pick: np.ndarray, finalists: np.ndarray) -> Check:
         """These runs had no say in the pick, so they show whether it was lucky."""
         gains = [np.nanmean(own - pick) for own in finalists if paired_upper_bound(pick - own) < 0]
-        loss = float(max(gains) / max(self.gap, *gains)) if gains else 0.0
+        loss = float(max(gains) / max(self.lead, *gains)) if gains else 0.0
         if loss <= FRESH_LOSS:
             return Check("fresh", "pass", loss, "On fresh seeds, no finalist clearly beats the pick by much.")
         text = (
@@ -122,11 +122,11 @@ class _Ranking:
         return Check("copies", "pass", loss, text)
 
     def _significant_loss(self, copies: np.ndarray, confidence: float) -> float:
-        """By how much at least some candidate beats the pick in these copies, as a share of the gap."""
+        """A lower confidence bound on the best rival's margin in these copies, as a share of the lead."""
         pairs = self.scores[0, copies] - self.scores[1:, copies]
         pairs = pairs[np.isfinite(pairs).sum((1, 2)) >= MIN_PAIRS]
         loss = max([0.0, *(-paired_upper_bound(own, confidence) for own in pairs)])
-        return loss and loss / max(self.gap, loss)
+        return loss and loss / max(self.lead, loss)
 
 
 def _beaten(loss: float) -> str:

@@ -9,7 +9,7 @@ import torch
 
 from raycal.agents.engine.adam import Adam
 from raycal.agents.engine.mlp import DeviceBuffer, ForwardPass, Networks, scale_inputs
-from raycal.agents.engine.replay import ReplayBuffer
+from raycal.agents.engine.replay_buffer import ReplayBuffer
 from raycal.agents.learner import Arrays, Learner, Params
 from raycal.agents.params import widths
 from raycal.batch import Ints, Step

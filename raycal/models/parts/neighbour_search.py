@@ -37,7 +37,7 @@ class NeighbourSearch:
         self._found = Neighbours(np.zeros(len(copies), np.int64), np.zeros(len(copies)))
         self._recent = RecentVisits.empty(model, len(copies), settings.get("recent", 0))
         tree = model.stored("tree", KdTree)
-        self._draw = BoundKernel(draw_near, tree, held, k, temperature or 0.0, *self._found)
+        self._draw = BoundKernel(draw_near, tree, (held, k, temperature or 0.0), tuple(self._found))
         self._skip = BoundKernel(skip_revisits, self._recent, copies, self._found.drawn)
 
     def reset(self, runs: np.ndarray) -> None:

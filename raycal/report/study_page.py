@@ -151,12 +151,8 @@ def summarise_curve(
         if baseline is None or sign * point < sign * baseline:
             break
         ahead = part * steps // len(curve)
-    return {
-        "start": known[0][1],
-        "worst": sign * min(sign * point for point in worst if point is not None),
-        "end": known[-1][1],
-        "ahead": ahead,
-    }
+    lowest = sign * min(sign * point for point in worst if point is not None)
+    return {"start": known[0][1], "worst": lowest, "end": known[-1][1], "ahead": ahead}
 
 
 def _ranked(rows: Sequence[Candidate], metric: Metric) -> list[Data]:
