@@ -42,12 +42,14 @@ class BoundKernel:
 
     def __setstate__(self, state: tuple) -> None:
         self._kernel, self._fixed, self._types = state
-        self._compiled = None if hasattr(self._kernel, "compile") else self._kernel  # NUMBA_DISABLE_JIT
+        self._compiled: Any = None
 
     def __call__(self, *arguments: Any) -> Any:
         if self._compiled is None:
-            self._compiled = self._kernel.compile(self._types + tuple(map(typeof, arguments)))
-        return self._compiled(*self._fixed, *arguments)
+            types = self._types + tuple(map(typeof, arguments))
+            jitted = hasattr(self._kernel, "compile")  # unless NUMBA_DISABLE_JIT is set
+            self._compiled = partial(self._kernel.compile(types) if jitted else self._kernel, *self._fixed)
+        return self._compiled(*arguments)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from raycal.tasks.task import Task
 
 MakeBatch = Callable[[Sequence[int], Sequence[int]], Simulator]  # from copies and seeds
 ONLY_RUN = np.zeros(1, np.int64)
+INTEGER = int | np.integer  # made once, since making it shows in a step's time
 
 
 class ModelEnv(gymnasium.Env):
@@ -39,7 +40,7 @@ class ModelEnv(gymnasium.Env):
         return self._simulator.states[0].copy(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        if isinstance(action, int | np.integer) and 0 <= action < self._choices:
+        if isinstance(action, INTEGER) and 0 <= action < self._choices:
             self._actions[0] = action
         elif not self._task.predicts:
             self._actions = _checked(self._task, action, 1)
