@@ -94,7 +94,8 @@ def _sort_exactly(keys: np.ndarray, points: np.ndarray, queries: np.ndarray, fou
                 break
             distance = np.float32(0)
             for i in range(keys.shape[1]):
-                distance += (keys[points[point], i] - keys[queries[row], i]) ** 2
+                step = keys[points[point], i] - keys[queries[row], i]
+                distance += step * step
             while place and distances[row, place - 1] > distance:
                 distances[row, place], found[row, place] = distances[row, place - 1], found[row, place - 1]
                 place -= 1

@@ -167,7 +167,7 @@ def nearest_groups(
             for group in range(low, high):
                 distance = np.float32(0)
                 for i in range(len(query)):
-                    distance += (points[group, i] - query[i]) ** 2
+                    distance += (points[group, i] - query[i]) * (points[group, i] - query[i])
                 if distance < radius and n_members(offsets, group, held[run]):
                     place = len(best) - 1
                     while place and best[place - 1] > distance:

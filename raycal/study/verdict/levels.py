@@ -22,7 +22,7 @@ TITLES = {
     "repeats": "The log is as long as a run",
     "rollouts": "Held-out rollouts hold",
     "outside": "The leaders stay within the data",
-    "noise": "RunParams differ by more than noise",
+    "noise": "Candidates differ by more than noise",
     "fresh": "The pick holds on fresh seeds",
     "kinds": "Kinds of model agree",
     "copies": "Copies agree",
