@@ -3,7 +3,6 @@
 from statistics import fmean
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from raycal.logs.coverage import bin_choices, bin_column
@@ -115,6 +114,8 @@ def _linear_rule(inputs: np.ndarray, actions: np.ndarray, known: np.ndarray) -> 
 
 def _logistic(points: np.ndarray, classes: np.ndarray, queries: np.ndarray) -> np.ndarray:
     """The classes that a linear switching rule gives. Neighbours blur its boundary, where it chatters."""
+    from scipy.optimize import minimize  # slow to import, and `raycal report` does without it
+
     inputs, wanted = _with_ones(points), np.eye(classes.max() + 1)[classes]
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
