@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 
 from raycal.settings import Settings
 
-Policy = Literal["learning", "random", "trained", "mixed"]
+Policy = Literal["learning", "random", "trained", "mixed", "controller", "plant-test"]
 STEPS = 10_000
 
 
@@ -17,10 +17,11 @@ class CollectOptions(Settings):
     noun = "option"
 
     steps: PositiveInt = Field(default=STEPS, description="Transitions to log.")
-    policy: Policy = Field(
-        default="learning",
+    policy: Policy | None = Field(
+        default=None,
         description="An agent that learns while it is logged; random actions; an agent that was trained "
-        "first; or random actions and then a trained agent.",
+        "first; random actions and then a trained agent; or a simulated loop's PI controller, alone or "
+        "with a plant test. By default, controller where there is one, and else learning.",
     )
     agent: str | None = Field(
         default=None, description="sarsa, dqn or sac; by default, the cheapest that suits."

@@ -1,5 +1,7 @@
 """`raycal collect`."""
 
+import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +29,19 @@ def command(env: str, out: Path, force: bool, **given: Any) -> None:
     if out.is_file() and out.stat().st_size and not force:
         raise InputError(f"{out} exists. Give another --out, or --force to replace it.")
     log = collect(env, **given)
-    write_log(log, out)
+    # A loop's log is written as its historian would export it, and its reward follows from the setpoints.
+    write_log(replace(log, rewards=None) if log.reward_expression else log, out)
     episodes = f" in {log.episodes:,} episodes ({log.terminated.sum():,} terminated)"
     made = f"{log.transitions:,} transitions of {env}{'' if log.continuing else episodes}"
     click.echo(f"Wrote {made} to {out}.")
+    if log.reward_expression:
+        click.echo(f"Read it with {_as_flags(log.preparation['options'])}")
+
+
+def _as_flags(options: dict[str, Any]) -> str:
+    words = []
+    for name, values in options.items():
+        if isinstance(values, dict):
+            values = [f"{k}={v if isinstance(v, str) else '{:g}:{:g}'.format(*v)}" for k, v in values.items()]
+        words += [f"--{name} {shlex.quote(value)}" for value in values]
+    return " ".join(words)

@@ -15,6 +15,18 @@ TESTBEDS: dict[str, tuple[str, int | None]] = {
     "raycal/WaterDosing-v0": ("raycal.testbeds.plant:WATER_DOSING", None),
 }
 
+# The plants of `loops/catalogue.py`. Each has an environment whose setpoints move, and one where they stay.
+LOOPS = (
+    *("Heater", "SteamExchanger", "PaperDryer", "Reboiler", "SurgeTank", "StickyValve", "TwoTanks"),
+    *("Distillation", "BoilerDrum", "Reactor", "Headbox", "Chlorinator"),
+)
+FIXED_SETPOINT = "FixedSetpoint"
+TESTBEDS |= {
+    f"raycal/{name}{suffix}-v0": (f"raycal.testbeds.loops.catalogue:{name}.{dynamics}", None)
+    for name in LOOPS
+    for suffix, dynamics in (("", "servo"), (FIXED_SETPOINT, "regulator"))
+}
+
 for _id, (_dynamics, _limit) in TESTBEDS.items():
     gymnasium.register(
         _id, "raycal.testbeds.compiled:CompiledEnv", max_episode_steps=_limit, kwargs={"dynamics": _dynamics}

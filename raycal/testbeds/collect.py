@@ -10,9 +10,13 @@ from raycal.collect_options import STEPS, CollectOptions, Policy
 from raycal.errors import InputError
 from raycal.logs.build import from_transitions
 from raycal.logs.log import Log
+from raycal.logs.read import read_log
 from raycal.logs.scaling import Scaling
 from raycal.tasks.kinds import task_for
 from raycal.tasks.task import Task
+from raycal.testbeds.loops.catalogue import plant_of
+from raycal.testbeds.loops.historian import ClosedLoop, as_table, plant_test
+from raycal.testbeds.loops.plant import Plant
 from raycal.testbeds.policies import BehaviourAgent, behaviour_agent_for, bounded_space, random_actions
 from raycal.testbeds.recording import Recorder, Transitions, record_actions
 from raycal.testbeds.world import EnvSource, GymWorld
@@ -21,13 +25,17 @@ PROBE_STEPS = 1_000
 
 
 def collect(
-    env: EnvSource, steps: int = STEPS, policy: Policy = "learning", seed: int = 0, **options: Any
+    env: EnvSource, steps: int = STEPS, policy: Policy | None = None, seed: int = 0, **options: Any
 ) -> Log:
     """Log `steps` transitions of one run in `env`. See `CollectOptions` for the rest."""
     settings = CollectOptions(steps=steps, policy=policy, seed=seed, **options)
     world, steps = GymWorld(env), settings.steps
     if world.dynamics and world.dynamics.make_log:
         return world.dynamics.make_log(steps, settings.seed)
+    plant = plant_of(world.dynamics)
+    policy = policy or ("controller" if plant else "learning")
+    if policy in ("controller", "plant-test"):
+        return _controller_log(world, plant, settings)
     if policy == "random" and (settings.agent or settings.params):
         raise InputError("A random policy has no agent. Choose another --policy, or leave the agent out.")
 
@@ -45,6 +53,20 @@ def collect(
         if behaviour.runs.diverged.any():
             raise InputError(f"The agent diverged in {world.name}. Lower its step size with --param lr=...")
     return _as_log(recorder.transitions, world)
+
+
+def _controller_log(world: GymWorld, plant: Plant | None, settings: CollectOptions) -> Log:
+    if plant is None:
+        raise InputError(
+            f"{world.name} has no controller of its own. Choose another --policy, or a simulated loop "
+            "such as raycal/Heater-v0."
+        )
+    if settings.agent or settings.params:
+        raise InputError("A loop's controller has no agent. Give --policy learning, or leave the agent out.")
+    loop = ClosedLoop(plant, [settings.seed], fixed_setpoint=world.dynamics is plant.regulator)
+    rows, tested = settings.steps + 1, settings.policy == "plant-test"
+    offsets = plant_test(rows, len(plant.loops), settings.seed) if tested else None
+    return read_log(as_table(plant, loop.run(rows, offsets)[:, 0]), **plant.log_options)
 
 
 def _infer_task(world: GymWorld, seed: int) -> tuple[Task, str]:

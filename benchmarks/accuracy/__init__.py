@@ -1,0 +1,1 @@
+"""How truly a model foretells the response to unseen moves: python -m benchmarks.accuracy"""

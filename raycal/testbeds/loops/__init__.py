@@ -1,0 +1,1 @@
+"""Simulated control loops: plants of shared parts, their PI controllers, and their historians' logs."""
