@@ -43,12 +43,12 @@ def _option(name: str, field: FieldInfo) -> Callable[[Callback], Callback]:
 
     if origins == {bool}:
         return click.option(f"--{flag}/--no-{flag}", name, default=None, help=text)
-    if dict in origins:
+    if dict in origins and not extra.get("unsplit"):  # such a field splits NAME=VALUE itself
         return click.option(
             f"--{flag}", name, multiple=True, callback=_pairs, metavar="NAME=VALUE", help=text
         )
     metavar = extra.get("metavar") or "|".join(choices) or ("NUMBER" if origins <= {int, float} else "TEXT")
-    if origins & {list, tuple}:
+    if origins & {list, tuple, dict}:
         return click.option(f"--{flag}", name, multiple=True, callback=_items, metavar=metavar, help=text)
     return click.option(f"--{flag}", name, metavar=metavar, help=text)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from raycal.logs.expression import compile_reward, qualify_columns
+from raycal.logs.names import traced_column
 
 RewardFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -33,10 +34,16 @@ class Log:
     actions: np.ndarray | None = None  # int64 [transitions] or float32 [transitions, action columns]
     action_columns: tuple[str, ...] = ()
     action_values: np.ndarray | None = None  # float32 [choices, action columns]: what a discrete action means
+    action_ranges: dict[str, list[float]] = field(default_factory=dict, kw_only=True)  # declared [low, high]
+    # Among continuous actions, the columns that take only a few values, such as on and off. Ascending.
+    action_levels: dict[str, list[float]] = field(default_factory=dict, kw_only=True)
     delay: int = 0  # `actions[t]` acts in transition t, and was chosen this many steps earlier
     rewards: np.ndarray | None = None  # float32 [transitions]; for prediction, the target's next reading
     reward_expression: str | None = None
     disturbances: tuple[str, ...] = ()  # the columns that the agent cannot influence
+    # Each controlled measurement and its setpoint: a number, or a column that is among the disturbances.
+    loops: dict[str, str | float] = field(default_factory=dict, kw_only=True)
+    other_setpoints: tuple[str, ...] = field(default=(), kw_only=True)  # setpoint columns that `loops` lacks
     target: str | None = None  # the column to predict
 
     times: np.ndarray | None = None  # float64 [rows], in seconds
@@ -91,6 +98,36 @@ class Log:
         """float32 [transitions, action columns]: the actions in the log's own units, discrete or not."""
         assert self.actions is not None
         return self.actions if self.action_values is None else self.action_values[self.actions]
+
+    @cached_property
+    def setpoints(self) -> tuple[str, ...]:
+        """The setpoint columns and their traces. They move the controller, and are no input to the plant."""
+        names = {*self.loops.values(), *self.other_setpoints}
+        return tuple(name for name in self.columns if name in names or traced_column(name) in names)
+
+    @cached_property
+    def action_bounds(self) -> np.ndarray:
+        """float32 [2, action columns]: the lowest and highest action, as declared or else as logged."""
+        values = self.actions if self.action_values is None else self.action_values
+        assert values is not None
+        bounds = np.array([values.min(0), values.max(0)], np.float32)
+        for name, limits in (self.action_levels | self.action_ranges).items():
+            bounds[:, self.action_columns.index(name)] = limits[0], limits[-1]
+        return bounds
+
+    @cached_property
+    def _level_tables(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """For each action with levels: its column, its levels, and the midpoints between them."""
+        tables = {name: np.array(levels, np.float32) for name, levels in self.action_levels.items()}
+        return [(self.action_columns.index(name), v, (v[1:] + v[:-1]) / 2) for name, v in tables.items()]
+
+    def feasible(self, actions: np.ndarray) -> np.ndarray:
+        """Continuous actions [n, action columns], clipped to `action_bounds` and snapped to their levels."""
+        bounds = self.action_bounds
+        actions = np.minimum(np.maximum(actions, bounds[0]), bounds[1])
+        for column, levels, midpoints in self._level_tables:
+            actions[..., column] = levels[midpoints.searchsorted(actions[..., column], "right")]
+        return actions
 
     def reward_function(self) -> RewardFunction | None:
         """The reward expression as (next states [n, columns], action values [n, action columns]) -> [n]."""

@@ -66,6 +66,16 @@ def is_next_state(name: str) -> bool:
     return name_suggests("state", strip_next(name) or "")
 
 
+def trace_name(column: str, decay: float) -> str:
+    return f"{column} trace {decay:g}"
+
+
+def traced_column(name: str) -> str | None:
+    """The column of which this is a memory trace, if it is one."""
+    match = re.fullmatch(r"(.+) trace [\d.e-]+", name)
+    return match[1] if match else None
+
+
 def find_column(name: str, columns: Collection[str], strict: bool = False) -> str:
     """The one column that a user means. Case, spacing and the unit matter only to tell columns apart.
 
@@ -103,6 +113,7 @@ def find_columns(names: Iterable[str], columns: Collection[str], strict: bool = 
 def named_columns(options: LogOptions) -> list[str]:
     """The column names and patterns that occur in the options, as the user typed them."""
     named = [*options.keep, *options.drop, *options.action, *options.disturbance, options.predict]
+    named += [*options.setpoint, *options.setpoint.values()]
     return [name for name in chain(named, *options.role.values()) if name]
 
 

@@ -47,10 +47,42 @@ def _seconds(value: Any) -> Any:
     return float(match[1]) * SECONDS[match[2] or "s"]
 
 
+def _pairs(value: Any) -> Any:
+    """A mapping from `NAME=VALUE`, or from a list of those. A name may hold `=` itself."""
+    if isinstance(value, dict):
+        return value
+    pairs = {}
+    for item in _listed(value):
+        name, _, setting = (part.strip() for part in str(item).rpartition("="))
+        if not (name and setting):
+            raise ValueError(
+                f"Write {item!r} with its column, as in --setpoint Temp=SP or --range Valve=0:100."
+            )
+        if name in pairs:
+            raise ValueError(f"{name!r} is given twice. Give each column one setpoint or range.")
+        pairs[name] = setting
+    return pairs
+
+
+def _interval(value: Any) -> Any:
+    try:
+        low, high = map(float, value.split(":") if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        # YAML 1.1 reads 10:50 as the number 650.
+        raise ValueError(
+            f"{value!r} is not a range. Write it like '0:100', in quotes, or [0, 100]."
+        ) from None
+    if not -1e37 < low < high < 1e37:
+        raise ValueError(f"A range needs a finite low end below its high end, unlike {low:g}:{high:g}.")
+    return [low, high]
+
+
 Text = Annotated[str, BeforeValidator(_text)]
 Names = Annotated[list[Text], BeforeValidator(_listed)]
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
 Decays = Annotated[list[Annotated[float, Field(gt=0, lt=1)]], BeforeValidator(_listed)]
+Setpoints = Annotated[dict[Text, Text], BeforeValidator(_pairs)]
+Ranges = Annotated[dict[Text, Annotated[list[float], BeforeValidator(_interval)]], BeforeValidator(_pairs)]
 
 
 class LogOptions(Settings):
@@ -62,6 +94,17 @@ class LogOptions(Settings):
         default=None, description="A reward column, or an expression such as '-abs(`Temp [C]` - 40)'."
     )
     disturbance: Names = Field(default=[], description="A column that the agent cannot influence.")
+    setpoint: Setpoints = Field(
+        default={},
+        description="A measurement and its target, a column or a number: Temp=SP or Temp=40. "
+        "Without --reward, the reward is minus the absolute error.",
+        json_schema_extra={"metavar": "COLUMN=TARGET", "unsplit": True},
+    )
+    range: Ranges = Field(
+        default={},
+        description="What an action may be, such as Valve=0:100; by default, what the log shows.",
+        json_schema_extra={"metavar": "COLUMN=LOW:HIGH", "unsplit": True},
+    )
     delay: int = Field(default=0, ge=0, description="Extra steps until an action acts on the plant.")
     bins: int | None = Field(
         default=None, ge=0, le=1024, description="Put each action into this many bins; 0 keeps it continuous."
@@ -116,6 +159,8 @@ class LogOptions(Settings):
     def _one_task(self) -> Self:
         if self.predict is not None and (self.action or self.reward is not None):
             raise ValueError("Give --predict for prediction, or --action and --reward for control, not both.")
+        if self.predict is not None and (self.setpoint or self.range):
+            raise ValueError("--setpoint and --range are for control. Leave them out with --predict.")
         if self.bins == 1:
             raise ValueError("One bin leaves the agent no choice. Give --bins 2 or more.")
         return self

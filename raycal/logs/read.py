@@ -69,6 +69,8 @@ def _read(source: Any, options: LogOptions, fitted: dict[str, Any], after: float
         log,
         target=roles.target,
         disturbances=tuple(name for name in log.columns if name in roles.disturbances),
+        loops=roles.loops,
+        action_ranges=roles.ranges,
         dated=bool(stamps and stamps.dated),
         preparation=fitted | {"format": PREPARATION_FORMAT, "options": stored},
         reading=_reading_record(table, roles) | {"utc": bool(stamps and stamps.utc_offset is not None)},

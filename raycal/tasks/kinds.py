@@ -22,7 +22,7 @@ def task_for(log: Log, gamma: float = DEFAULT_GAMMA, outage_steps: int = OUTAGE_
     elif log.action_values is not None:
         form, actions = "discrete", spaces.Discrete(len(log.action_values))
     else:
-        form, actions = "continuous", spaces.Box(log.actions.min(0), log.actions.max(0))
+        form, actions = "continuous", spaces.Box(*log.action_bounds)
     return kind(
         form=form,
         low=log.states.min(0),
@@ -45,7 +45,7 @@ def _lowest_reward(log: Log) -> float:
         return lowest
     extremes = log.action_values
     if extremes is None:
-        ranges = zip(log.actions.min(0), log.actions.max(0), strict=True)
+        ranges = zip(*log.action_bounds, strict=True)
         few = log.actions.shape[1] <= 6
         extremes = np.array(list(product(*ranges) if few else zip(*ranges, strict=True)))
     for action in extremes:

@@ -11,7 +11,7 @@ from raycal.logs.expression import columns_in
 from raycal.logs.formats.cells import has_nan
 from raycal.logs.formats.raw_table import RawTable
 from raycal.logs.log import Log
-from raycal.logs.names import name_suggests
+from raycal.logs.names import name_suggests, trace_name
 from raycal.logs.plant import features
 from raycal.logs.plant.sensors import Sensors
 from raycal.logs.roles import Roles
@@ -190,7 +190,7 @@ def _with_features(
             labels = {code: words[int(code)] if words else f"{code:g}" for code in codes}
             derived = features.encode_mode(name, values, labels, first)
         else:
-            derived = {f"{name} trace {d:g}": features.memory_trace(values, d, first) for d in decays}
+            derived = {trace_name(name, d): features.memory_trace(values, d, first) for d in decays}
         extras |= derived
         if name in roles.disturbances:
             roles.disturbances += derived

@@ -109,6 +109,12 @@ def log_fingerprint(log: Log) -> str:
     for name in sorted(arrays):
         digest.update(np.ascontiguousarray(arrays[name]).data)
     content = {name: value for name, value in data.items() if name not in ("reading", "preparation")}
+    # Logs that do not use these fields keep the digest that release 0.1 gave them. A constant
+    # setpoint is left out too: it only restates the reward or a setting.
+    content["loops"] = {name: to for name, to in log.loops.items() if isinstance(to, str)}
+    for name in ("loops", "other_setpoints", "action_ranges", "action_levels"):
+        if not content[name]:
+            del content[name]
     digest.update(fingerprint(content).encode())
     return f"{log.transitions} transitions, digest {digest.hexdigest()}"
 
