@@ -79,7 +79,9 @@ class DeltaModel(Model):
         """Fit all but the predictor. Gives the transitions that a search can find, in random order."""
         training, features = self.sample(MAX_INDEXED, seed), self.features
         features.fit_scaling()
-        self.store("motion", StateSpace.fit(self.log, training))
+        space = StateSpace.fit(self.log, training)
+        self.store("motion", space)
+        self.arrays["state_limits"] = space.states.astype(np.float32)
         basis = principal_axes(features.next_states(training[:TUNING_SAMPLE]))[:, :MAX_AXES]
         departures = fit_index(self, training, basis)
         self.notes["by_arrival"] = {"reward": False, "termination": False}
@@ -109,14 +111,14 @@ class DeltaModel(Model):
         return read_only(self.rewards[before])
 
     @cached_property
-    def limits(self) -> tuple[np.ndarray, np.ndarray]:
-        """The range of the rewards, and how far [2, columns] a run may push past each end of a state's.
+    def reward_range_and_margins(self) -> tuple[np.ndarray, np.ndarray]:
+        """The margins [2, columns] are infinite, except in a model of format 1.
 
-        Where staying alive pays, the edge of the logged range must not hold up a run that is falling.
+        That holds its states at the logged range. Where steps pay, a run that pushes so far past it is outside.
         """
         log, task, rewards = self.log, self.task, self.rewards
         margins = np.full((2, len(log.columns)), np.inf)
-        if not log.continuing and self.settings.reach is not None and np.median(rewards) > 0:
+        if not (log.continuing or self.goes_on or self.settings.reach is None) and np.median(rewards) > 0:
             saturates = [(log.states == edge).sum(0) >= MIN_ARRIVALS for edge in (task.low, task.high)]
             margins = np.where(saturates, np.inf, OVERSHOOT * (task.high - task.low).astype(float))
         return read_only(np.array([rewards.min(), rewards.max()])), read_only(margins)
@@ -130,7 +132,7 @@ class _DeltaDynamics(Dynamics):
         self._encode = Encoder(model, len(copies))
         self._search = NeighbourSearch(model, copies, model.held_out_folds(copies))
         self._predictor, self._overshoots = predictor, np.zeros(step.next_states.shape)
-        limits = model.stored("motion", StateSpace), *model.limits, ood_thresholds(model, copies)
+        limits = model.stored("motion", StateSpace), *model.reward_range_and_margins, ood_thresholds(model, copies)
         self._apply = BoundKernel(_apply, limits, self._overshoots, predictor.delta, step)
         self._set_outcomes = outcome_lookup(model, model.rewards, copies, step)
 
@@ -153,7 +155,7 @@ class _DeltaDynamics(Dynamics):
 def _apply(
     limits: tuple, overshoots: np.ndarray, delta: Delta, step: Step, states: np.ndarray, near: Neighbours
 ) -> None:
-    """Make the step from the delta, within the logged bounds, and test whether it is out of distribution."""
+    """Make the step from the delta, within the state's limits, and test whether it is out of distribution."""
     space, reward_range, margins, thresholds = limits
     for run in range(len(states)):
         values, next_state = delta.values[run], step.next_states[run]

@@ -19,6 +19,7 @@ class Dynamics(ABC):
     """One kind's predictions for one batch of runs. It may remember each run's earlier steps."""
 
     buffers: Step | None = None  # a compiled kind may return these arrays at every step, which spares a copy
+    noisy = True  # False asks for the mean step, of a kind that can leave its noise out
 
     @abstractmethod
     def predict(self, states: np.ndarray, actions: np.ndarray, random: Streams) -> Step:
@@ -30,6 +31,9 @@ class Dynamics(ABC):
 
     def reset(self, runs: np.ndarray, transitions: np.ndarray) -> None:  # noqa: B027
         """These runs now stand at the start of these logged transitions. A memory is filled here."""
+
+    def start_after(self, states: np.ndarray, actions: np.ndarray) -> None:  # noqa: B027
+        """Every run now stands at the last of these successive rows, which need not be the log's."""
 
     def next_starts(self, runs: np.ndarray) -> np.ndarray | None:
         """The transitions at which these runs go on after an episode's end; None for random starts."""

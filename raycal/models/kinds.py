@@ -19,6 +19,8 @@ MODELS = {
     "knn": "raycal.models.knn:Knn",
     "laplacian-knn": "raycal.models.laplacian:LaplacianKnn",
     "local-knn": "raycal.models.local_knn:LocalKnn",
+    "arx": "raycal.models.arx:Arx",
+    "narx": "raycal.models.arx:Narx",
     "mlp": "raycal.models.neural:Mlp",
     "gru": "raycal.models.neural:Gru",
     "ensemble": "raycal.models.neural:Ensemble",
@@ -41,6 +43,7 @@ def find_model(name: str) -> type[Model]:
 def timed_fit(model: Model, seed: int, progress: OnProgress | None = None, device: str = "cpu") -> Model:
     began = time.perf_counter()
     model.fit(seed, progress or (lambda share: None), device)
+    model.set_prices()
     model.notes["fit_seconds"] = time.perf_counter() - began
     return model
 

@@ -16,7 +16,7 @@ from raycal.models.model import OnProgress
 from raycal.models.neighbours.kd_tree import KdTree, nearest_groups
 from raycal.models.parts.neighbour_search import KnnSettings, dead_ends
 from raycal.models.parts.ridge import ridge
-from raycal.models.parts.saturation import find_saturations, saturations_around
+from raycal.models.parts.saturation import FEW_LEVELS, find_saturations, saturations_around
 from raycal.models.parts.state_space import UNPAIRED, StateSpace, difference
 from raycal.streams import Streams
 
@@ -24,7 +24,6 @@ MAX_ANCHORS = 20_000
 MAX_JACOBIAN_SIZE = 2_000_000  # numbers in one copy's local Jacobians
 MAX_FITTED = 100_000  # transitions that one copy's slopes rest on
 MIN_LOCAL_PENALTY = 1e-3  # neighbours along one trajectory say little about the directions across it
-FEW_LEVELS = 8
 JUMP = 10  # times a column's 90th-percentile change
 MEAN_REVERSION = 0.05  # without actions, a run's offset from the log is drift, and shrinks by this share
 CHUNK_SIZE = 2_000_000

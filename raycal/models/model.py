@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -13,14 +14,19 @@ from raycal.logs.log import Log
 from raycal.models.blocks import Layout, SplitLog, assign_blocks
 from raycal.models.dynamics import Dynamics
 from raycal.models.envs import ModelEnv, ModelVectorEnv
-from raycal.models.simulator import Simulator
+from raycal.models.simulator import Rules, Simulator
 from raycal.models.storage import write_model
 from raycal.settings import Settings
+from raycal.tasks.price import NEVER, Price
 from raycal.tasks.task import FORMS, Task
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Arrays = dict[str, np.ndarray]
 OnProgress = Callable[[float], None]  # called with the share of the fit that is done
 Parts = TypeVar("Parts", bound=tuple)
+MEAN_RUNS = 64  # over which `simulate` averages a kind that cannot leave its noise out
 
 
 class ModelSettings(Settings):
@@ -35,6 +41,7 @@ class Model(SplitLog):
     forms: ClassVar[Sequence[str]] = tuple(FORMS)  # of the tasks that it can simulate
     settings_class: ClassVar[type[ModelSettings]] = ModelSettings
     plays_log: ClassVar[bool] = False  # it plays the log itself back, and so has no model error to measure
+    extrapolates: ClassVar[bool] = False  # it holds far from the logged states, and can leave its noise out
 
     settings: Any
     arrays: Arrays = field(default_factory=dict)  # what was learned
@@ -69,15 +76,59 @@ class Model(SplitLog):
             if not 0 <= copy < self.copies:
                 raise InputError(f"There is no copy {copy}: this model's copies are 0 to {self.copies - 1}.")
         chosen = np.array(copies, np.int64)
-        return Simulator(self, self.dynamics(chosen), chosen, seeds)
+        return Simulator(self, self.rules, self.dynamics(chosen), chosen, seeds)
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether it can step from outside the data. A kind that only draws logged transitions cannot."""
+        return "state_limits" in self.arrays
+
+    @property
+    def limits(self) -> np.ndarray:
+        """float32 [2, columns]: how far its states can go."""
+        return self.arrays.get("state_limits", np.stack([self.task.low, self.task.high]))
+
+    def set_prices(self) -> None:
+        """After the fit: what leaving the data costs in each copy."""
+        patience = NEVER if self.extrapolates else self.task.outage_steps if self.goes_on else 0
+        prices = [self.task.price_in(self.log, self.blocks != copy, patience) for copy in range(self.copies)]
+        self.store("price", Price(*map(np.stack, zip(*prices, strict=True))))
+
+    @cached_property
+    def rules(self) -> Rules:
+        task, log = self.task, self.log
+        if "price/ceiling" in self.arrays:
+            prices = self.stored("price", Price)
+        else:  # saved in format 1, or never fitted
+            prices = Price(*(read_only(np.stack([field] * self.copies)) for field in Price.per_step(task.forfeit_reward)))
+        # With `reach=None` every step stands, also one past the logged range.
+        inside = self.limits if getattr(self.settings, "reach", True) is None else np.stack([task.low, task.high])
+        takes_jumps = self.extrapolates or (self.goes_on and set(log.disturbances) == set(log.setpoints))
+        endless = takes_jumps and log.continuing and not task.follows_log
+        return Rules(read_only(self.limits), read_only(inside), prices, endless)
+
+    def simulate(self, table: "pd.DataFrame", warmup: int = 60) -> "pd.DataFrame":
+        """The mean simulated observations for a table with the log's columns, row for row.
+
+        It reads the first `warmup` rows whole, and after them only actions, setpoints and disturbances.
+        """
+        from raycal.models.simulation import mean_response
+
+        copies = np.arange(self.copies).repeat(1 if self.extrapolates else -(-MEAN_RUNS // self.copies))
+        return mean_response(self.dynamics(copies), len(copies), self.log, self.limits, table, warmup)
 
     def env(self, copy: int = 0) -> ModelEnv:
         """One copy as a `gymnasium.Env`, in the log's own units."""
-        return ModelEnv(self.task, self.batch, copy)
+        return ModelEnv(self._unbounded_task, self.batch, copy)
 
     def vector_env(self, runs: int) -> ModelVectorEnv:
         """A `gymnasium.vector.VectorEnv` whose runs take the copies in turn."""
-        return ModelVectorEnv(self.task, self.batch, [run % self.copies for run in range(runs)])
+        return ModelVectorEnv(self._unbounded_task, self.batch, [run % self.copies for run in range(runs)])
+
+    @property
+    def _unbounded_task(self) -> Task:
+        """With an observation space that holds every state of this model."""
+        return replace(self.task, low=self.limits[0], high=self.limits[1])
 
     def save(self, path: str | Path) -> None:
         """Write one file, without pickle, that `raycal.load_model` reads."""

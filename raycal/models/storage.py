@@ -15,7 +15,7 @@ from raycal.logs.scaling import Scaling
 from raycal.models.blocks import SplitLog
 from raycal.tasks.kinds import task_for
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no `price` and no `state_limits`, and so ends a run where it leaves the data
 
 
 def write_model(
@@ -56,7 +56,7 @@ def read_model(path: str | Path) -> tuple[str, dict[str, Any], dict[str, Any]]:
         raise InputError(f"Cannot read the model {str(path)!r}: {error.strerror}.") from None
     except (ValueError, KeyError, TypeError, EOFError, BadZipFile):
         raise InputError(f"{str(path)!r} is not a model that raycal saved, or it is damaged.") from None
-    if version != FORMAT:
+    if version not in (1, FORMAT):
         raise InputError(
             f"{str(path)!r} has model format {version}; this raycal reads {FORMAT}. Upgrade raycal."
         )

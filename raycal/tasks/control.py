@@ -1,10 +1,10 @@
 """Control: the agent acts, and its score is the reward that it earns while it learns."""
 
 import numpy as np
-from numba.extending import register_jitable
 
 from raycal.logs.log import Log
 from raycal.tasks.history import ABANDONED, ONGOING, RunHistory, mean_and_curve
+from raycal.tasks.price import Price
 from raycal.tasks.task import OUTAGE, TERMINATE, Task
 
 FAILING_ERROR, MAX_EXCESS_ERROR = 0.9, 0.35  # a kind's held-out error, and its distance from the best kind's
@@ -64,6 +64,9 @@ class ContinuingTask(ControlTask):
     def forfeit_reward(self) -> float:
         return self.lowest_reward
 
+    def price_in(self, log: Log, own: np.ndarray, patience: int) -> Price:
+        return Price.of_continuing(log, own, self.lowest_reward, patience)
+
     def score_run(self, history: RunHistory, run: int, metric: str, first: int) -> tuple[float, np.ndarray]:
         rewards = history.rewards[run].astype(float)
         return mean_and_curve(rewards, np.ones(len(rewards)), first)
@@ -74,6 +77,9 @@ class EpisodicTask(ControlTask):
 
     metrics = {"steps": "mean return over steps", "episodes": "mean return per episode"}  # noqa: RUF012
     ood_response = TERMINATE
+
+    def price_in(self, log: Log, own: np.ndarray, patience: int) -> Price:
+        return Price.of_episodes(log, own, goes_on=patience > 0)
 
     def score_run(self, history: RunHistory, run: int, metric: str, first: int) -> tuple[float, np.ndarray]:
         """The mean of the episodes' returns, each weighted by its steps or once.

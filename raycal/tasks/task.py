@@ -12,6 +12,7 @@ from raycal.errors import InputError
 from raycal.logs.log import Log
 from raycal.logs.scaling import Scaling
 from raycal.tasks.history import RunHistory
+from raycal.tasks.price import Price
 
 Form = Literal["discrete", "continuous", "prediction"]
 FORMS = {
@@ -62,8 +63,12 @@ class Task(ABC):
 
     @property
     def forfeit_reward(self) -> float:
-        """The reward for each step that is lost by leaving the data, or by a reset in mid-episode."""
+        """The lowest that a step lost outside the data can earn."""
         return min(0.0, self.lowest_reward)
+
+    def price_in(self, log: Log, own: np.ndarray, patience: int) -> Price:
+        """Of leaving the data, from the `own` transitions, in a model that can go on for `patience` steps."""
+        return Price.per_step(self.forfeit_reward)
 
     @property
     @abstractmethod

@@ -19,7 +19,12 @@ class Features:
         model, scalings = self.model, [self.model.task.scaling]
         if model.task.form == "continuous":
             scalings.append(Scaling.fit(np.asarray(model.log.actions)))
-        model.arrays["feature_scaling"] = np.hstack([[own.centre, own.radius] for own in scalings])
+        scaling = np.hstack([[own.centre, own.radius] for own in scalings])
+        # A setpoint foretells the measurement, and a model that read it would ignore the action. An infinite
+        # radius makes its feature 0. A reward that has to be learned cannot do without it.
+        if model.log.reward_expression:
+            scaling[1, [model.log.columns.index(name) for name in model.log.setpoints]] = np.inf
+        model.arrays["feature_scaling"] = scaling
 
     @property
     def choice_count(self) -> int:
@@ -45,7 +50,8 @@ class Features:
     def next_states(self, transitions: np.ndarray) -> np.ndarray:
         """float32 [n, columns], scaled."""
         log = self.model.log
-        return self.model.task.scaling.apply(log.states[log.rows[transitions] + 1])
+        scaling = Scaling(*self.model.arrays["feature_scaling"][:, : len(log.columns)])
+        return scaling.apply(log.states[log.rows[transitions] + 1])
 
     def inputs(self, transitions: np.ndarray) -> np.ndarray:
         """A regression's inputs: the features, then a one-hot discrete action."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from raycal.kernels import kernel, read_only
 from raycal.logs.log import Log
+from raycal.models.parts.saturation import state_limits
 
 UNPAIRED, SECOND = -1, -2
 SAMPLE = 50_000
@@ -20,7 +21,7 @@ USUAL_PERIODS = np.array([1, 2 * np.pi, 24, 360])
 class StateSpace(NamedTuple):
     periods: np.ndarray  # float64 [columns]; 0 for a column that does not wrap
     partners: np.ndarray  # int64 [columns]: the other column of its circle, SECOND for that one, or UNPAIRED
-    states: np.ndarray  # float64 [2, columns]: the lowest and highest state
+    states: np.ndarray  # float64 [2, columns]: the lowest and highest state that a run can reach
     changes: np.ndarray  # float64 [2, columns]: the lowest and highest change
 
     @classmethod
@@ -32,7 +33,8 @@ class StateSpace(NamedTuple):
         triples = rows[rows > log.bounds[log.episode[some]]] + np.arange(-1, 2)[:, None]
         periods = [_period(log.states[triples, i].astype(float), width) for i, width in enumerate(widths)]
         partners = _sine_cosine_pairs(log.states[rows[:2000]])
-        space = cls(*map(read_only, (np.array(periods), partners, span, span)))
+        limits = np.where((np.array(periods) > 0) | (partners != UNPAIRED), span, state_limits(log))
+        space = cls(*map(read_only, (np.array(periods), partners, limits, span)))
         changes = space.deltas(log, transitions)
         return space._replace(changes=read_only(np.array([changes.min(0), changes.max(0)], float)))
 
@@ -93,7 +95,7 @@ def _differences(space: StateSpace, states: np.ndarray, rows: np.ndarray) -> np.
 
 @kernel
 def integrate(space: StateSpace, before: np.ndarray, change: np.ndarray, after: np.ndarray) -> None:
-    """Apply a change, no larger than any that was logged, and stay within the logged range."""
+    """Apply a change, no larger than any that was logged, and stay within the state's limits."""
     for i in range(len(before)):
         j, period, low, high = space.partners[i], space.periods[i], space.states[0, i], space.states[1, i]
         step = min(max(change[i], space.changes[0, i]), space.changes[1, i])

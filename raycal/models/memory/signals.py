@@ -1,0 +1,155 @@
+"""A log as time series: the scaled signals that a model with memory reads, and one copy's stretches of them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from raycal.logs.expression import columns_in
+from raycal.logs.scaling import Scaling
+from raycal.models.blocks import SplitLog
+
+MAX_ROWS, PIECE = 50_000, 2500  # of a longer log, a copy learns from evenly spaced pieces
+MAX_READING_LAGS, MAX_INPUT_LAGS = 48, 192
+# The lags that all readings, and all actions or all disturbances, may have between them.
+READINGS_BUDGET, INPUTS_BUDGET = 320, 192
+MAX_KEY_OUTPUTS = 4
+
+
+@dataclass(frozen=True)
+class Signals:
+    """In this order: the outputs, the disturbances other than setpoints, and the actions."""
+
+    split: SplitLog
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """The log's column behind each output and disturbance."""
+        log = self.split.log
+        read = [i for i, name in enumerate(log.columns) if name not in log.setpoints]
+        return np.array(sorted(read, key=lambda i: log.columns[i] in log.disturbances), np.int64)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.split.log.columns) - len(self.split.log.disturbances)
+
+    @cached_property
+    def key_outputs(self) -> list[int]:
+        """The outputs that are modelled one by one, with the most care: above all those that are scored."""
+        log = self.split.log
+        scored = {log.target, *log.loops, *columns_in(log.reward_expression)}
+        named = [i for i in range(self.outputs) if log.columns[self.columns[i]] in scored]
+        return list(range(self.outputs)) if self.outputs <= MAX_KEY_OUTPUTS else named[: 2 * MAX_KEY_OUTPUTS]
+
+    @property
+    def categorical(self) -> bool:
+        """Whether the actions are labels, and not amounts. Each then has a signal of its own."""
+        log = self.split.log
+        return log.discrete and (not log.continuing or bool(log.preparation.get("labels")))
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        log, states = self.split.log, self.split.task.scaling
+        centre, radius = [states.centre[self.columns]], [states.radius[self.columns]]
+        if self.categorical:
+            centre, radius = [*centre, np.zeros(self.levels.shape[1])], [*radius, np.ones(self.levels.shape[1])]
+        elif log.actions is not None:
+            actions = Scaling.fit(log.taken_values)
+            centre, radius = [*centre, actions.centre], [*radius, actions.radius]
+        return Scaling(np.concatenate(centre, dtype=float), np.concatenate(radius, dtype=float))
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """[choices, action signals]: what each discrete action stands for. A log without actions has one."""
+        values = self.split.log.action_values
+        if values is None:
+            return np.zeros((1, 0))
+        return np.eye(len(values))[:, 1:] if self.categorical else values.astype(float)
+
+    def of(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """float64 [n, signals], from states and actions as a `Batch` has them."""
+        amounts = actions if actions.ndim == 2 else self.levels[actions]
+        return self.scaling.apply(np.hstack([states[:, self.columns], amounts], dtype=float))
+
+    def logged(self, transitions: np.ndarray) -> np.ndarray:
+        """The signals along successive transitions, and at the state after them, where the action is held."""
+        log = self.split.log
+        actions = np.zeros(len(transitions), np.int64) if log.actions is None else log.actions[transitions]
+        rows = np.append(log.rows[transitions], log.rows[transitions[-1]] + 1)
+        return self.of(log.states[rows], np.concatenate([actions, actions[-1:]]))
+
+    def with_past(self, values: np.ndarray, rows: int) -> np.ndarray:
+        """After `rows` earlier rows. An episode starts idle, and a plant was at rest under its first action."""
+        before = values[:1].copy()
+        if not self.split.log.continuing:
+            before[0, len(self.columns) :] = self._idle
+        return np.vstack([before.repeat(rows, 0), values])
+
+    @cached_property
+    def _idle(self) -> np.ndarray:
+        log, first = self.split.log, len(self.columns)
+        nothing = np.zeros(len(self.scaling.centre) - first)
+        if log.actions is not None and not self.categorical:
+            nothing = nothing.clip(log.taken_values.min(0), log.taken_values.max(0))
+        return (nothing - self.scaling.centre[first:]) / self.scaling.radius[first:]
+
+
+@dataclass(frozen=True)
+class Series:
+    """One copy's unbroken stretches, one after another. No row's past reaches into its held-out block."""
+
+    values: np.ndarray  # float64 [rows, signals]
+    first: np.ndarray  # bool [rows]: a stretch begins here
+    usable: np.ndarray  # int64: the rows that have their whole past, and a row after them
+    lags: np.ndarray  # int64 [signals]: how many of its values a model may read, the present one included
+
+    @classmethod
+    def of(cls, signals: Signals, copy: int, max_lag: int | None) -> Self:
+        log = signals.split.log
+        own = np.flatnonzero(signals.split.blocks != copy)
+        if len(own) > MAX_ROWS:
+            own = own[np.arange(len(own)) // PIECE * (MAX_ROWS / len(own)) % 1 < MAX_ROWS / len(own)]
+        stretches = np.split(own, np.flatnonzero(np.diff(log.rows[own]) != 1) + 1)
+        lags = _lag_limits(signals, np.array([len(each) for each in stretches]), max_lag)
+        past, parts, usable, start = lags.max() - 1, [], [], 0
+        for each in stretches:
+            episode = log.episode[each[0]]
+            is_start = not log.continuing and log.rows[each[0]] == log.bounds[episode]
+            parts.append(signals.with_past(signals.logged(each), past * is_start))
+            usable.append(start + np.arange(past, len(parts[-1]) - 1))
+            start += len(parts[-1])
+        first = np.concatenate([np.arange(len(part)) == 0 for part in parts])
+        return cls(np.asfortranarray(np.vstack(parts)), first, np.concatenate(usable), lags)
+
+    def sample(self, count: int) -> np.ndarray:
+        """At most so many usable rows, in runs of successive ones."""
+        share = count / len(self.usable)
+        return self.usable[np.arange(len(self.usable)) // 200 * share % 1 < share]
+
+    def changes(self, outputs: list[int], rows: np.ndarray) -> np.ndarray:
+        return self.values[rows[:, None] + 1, outputs] - self.values[rows[:, None], outputs]
+
+    def with_signal(self, signal: int, values: np.ndarray) -> Self:
+        changed = self.values.copy("F")
+        changed[:, signal] = values
+        return replace(self, values=changed)
+
+
+def windows(values: np.ndarray, rows: np.ndarray, lags: int) -> np.ndarray:
+    """[rows, lags]: one signal at each of these rows, and at the rows before, newest first."""
+    return sliding_window_view(values, lags)[rows - lags + 1, ::-1]
+
+
+def _lag_limits(signals: Signals, lengths: np.ndarray, max_lag: int | None) -> np.ndarray:
+    """The rows that only fill a memory are lost to the fit, so short stretches get a short memory."""
+    typical = np.sort(lengths)[np.searchsorted(np.sort(lengths).cumsum(), lengths.sum() / 2)]
+    signal_count, read = len(signals.scaling.centre), len(signals.columns)
+    most = min(typical // (6 if signals.split.log.continuing else 3), lengths.sum() // (5 * signal_count))
+    limits = np.empty(signal_count, np.int64)
+    limits[: signals.outputs] = min(most, MAX_READING_LAGS, max(2, READINGS_BUDGET // signals.outputs))
+    for inputs in (limits[signals.outputs : read], limits[read:]):
+        usual = min(most, MAX_INPUT_LAGS, max(2, INPUTS_BUDGET // max(1, len(inputs))))
+        inputs[:] = min(max_lag + 1, typical // 2) if max_lag is not None else usual
+    return np.maximum(limits if max_lag is None else np.minimum(limits, max_lag + 1), 1)
