@@ -79,12 +79,13 @@ def _overview(summary: dict[str, Any]) -> list[list[str]]:
         "Time": summary["start"] and f"{summary['start']} to {summary['end']}",
         "Period": summary["period_s"] and _duration(summary["period_s"]),
         "Task": task,
+        "Loops": "; ".join(f"{name} follows {setpoint}" for name, setpoint in summary["loops"].items()),
     }
     return [[name, value] for name, value in rows.items() if value]
 
 
 def _columns(summary: dict[str, Any]) -> list[list[str]]:
-    ranges = summary["ranges"]
+    ranges = summary["ranges"] | summary["action_ranges"]
     return [
         [name, role, _span(ranges[name]) if name in ranges else ""] for name, role in summary["roles"].items()
     ]

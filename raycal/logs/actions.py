@@ -1,6 +1,8 @@
 """Logged actions: categorical codes, discrete levels and bins (Jeeva 3.1), dead time, and their rewards."""
 
+from collections.abc import Collection
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -52,43 +54,116 @@ def discrete_levels(values: np.ndarray) -> np.ndarray | None:
     return found if len(found) <= MAX_LEVELS and repeated else None
 
 
-def discretise_actions(log: Log, bins: int | None, fitted: dict[str, Any], indices: bool) -> Log:
-    """The log with discrete actions, if they take few levels or `bins` asks for it.
-
-    With `indices`, whole numbers from 0 are their own indices. The choices are recorded in `fitted`.
-    """
-    values = log.actions
-    if values is None:
-        return log
-    if "choices" not in fitted:
-        choices = _fit_choices(values, bins, indices)
-        if (len(choices) < 2) if choices is not None else not np.ptp(values, axis=0).any():
-            raise InputError(
-                f"The action {', '.join(map(repr, log.action_columns))} never changes in the log, so nothing "
-                "shows what another would do. Name another column with --action, or use a longer log."
-            )
-        fitted["choices"] = None if choices is None else choices.tolist()
-    if fitted["choices"] is None:
-        return log
-    choices = np.array(fitted["choices"], np.float32)
-    return replace(log, actions=_nearest_choice(values, choices), action_values=choices)
-
-
-def _fit_choices(values: np.ndarray, bins: int | None, indices: bool) -> np.ndarray | None:
+def column_levels(
+    actions: dict[str, np.ndarray], bins: int | None, ranges: Collection[str], labels: Labels
+) -> dict[str, np.ndarray]:
+    """The action columns that stay on the few values that they take, with those values."""
+    for name in labels.keys() & ranges:
+        raise InputError(f"The action {name!r} holds words, so --range cannot apply to it.")
+    levels = {}
+    for name, values in actions.items():
+        values = values[~np.isnan(values)]
+        if len(values) and name not in ranges:
+            found = np.unique(values)[:, None] if name in labels else discrete_levels(values[:, None])
+            levels |= {} if found is None else {name: found[:, 0]}
+    beside_continuous = len(levels) < len(actions)
     if bins == 0:
-        return None
-    if bins is not None:
-        low, width = values.min(0), np.ptp(values, axis=0) / bins
-        index = np.minimum((values - low) // np.where(width > 0, width, 1), bins - 1)
-        centres = low + (np.unique(index, axis=0) + 0.5) * width
-        if len(centres) > MAX_CHOICES:
-            raise InputError(
-                f"--bins {bins} gives {len(centres):,} choices. Keep to {MAX_CHOICES:,} or fewer."
-            )
-        return centres.astype(np.float32)
-    integers = values.shape[1] == 1 and np.array_equal(values, np.rint(values)) and values.min() >= 0
-    if indices and integers and values.max() < min(MAX_CHOICES, max(MAX_LEVELS, 2 * len(np.unique(values)))):
-        return np.arange(values.max() + 1, dtype=np.float32)[:, None]
+        return {name: v for name, v in levels.items() if beside_continuous and v.tolist() == [0, 1]}
+    if bins is None or beside_continuous:
+        return levels
+    # With no continuous action, the bins can only be meant to merge levels.
+    return {name: found for name, found in levels.items() if len(found) <= bins or name in labels}
+
+
+def require_varied(log: Log) -> None:
+    """Refuse a log that takes one action throughout."""
+    if log.actions is not None and not np.ptp(log.actions, axis=0).any():
+        raise InputError(
+            f"The action {', '.join(map(repr, log.action_columns))} never changes in the log, so nothing "
+            "shows what another would do. Name another column with --action, or use a longer log."
+        )
+
+
+def discretise_actions(log: Log, table: RawTable, fitted: dict[str, Any], indices: bool) -> Log:
+    """The log with discrete actions, if they take few levels or --bins asks for it.
+
+    With `indices`, whole numbers from 0 are their own indices. The decisions are recorded in `fitted`.
+    """
+    if log.actions is None:
+        return log
+    bins, is_training = table.options.bins, "choices" not in fitted
+    if bins and log.action_ranges:
+        log = _within_ranges(log, table)
+    assert log.actions is not None
+    if is_training:
+        require_varied(log)
+        columns = dict(zip(log.action_columns, log.actions.T, strict=True))
+        levels = column_levels(columns, bins, log.action_ranges, fitted["labels"])
+        choices = None
+        if bins:
+            choices = _bin_centres(log, bins, levels)
+        elif bins is None and not log.action_ranges:
+            choices = _logged_choices(log.actions, table.choices, indices)
+        fitted["choices"] = None if choices is None else choices.tolist()
+        if choices is None and (varied := {n: v.tolist() for n, v in levels.items() if len(v) > 1}):
+            fitted["levels"] = varied
+            for name, values in varied.items():
+                if name not in fitted["labels"]:
+                    spelled = ", ".join(f"{value:g}" for value in values)
+                    table.note(
+                        f"{name!r} keeps to its levels {spelled}. If it is continuous, give --range.", 20
+                    )
+    if fitted["choices"] is None:
+        return replace(log, action_levels=fitted.get("levels", {}))
+    choices = np.array(fitted["choices"], np.float32)
+    log = replace(log, actions=_nearest_choice(log.actions, choices), action_values=choices)
+    if is_training and not np.ptp(log.taken_values, axis=0).any():
+        raise InputError(
+            f"All logged actions fall into one of the {bins} bins. Narrow --range, or raise --bins."
+        )
+    return log
+
+
+def _within_ranges(log: Log, table: RawTable) -> Log:
+    """Without the transitions whose action no bin stands for. The nearest bin would falsify its effect."""
+    low, high = log.action_bounds
+    inside = ((log.taken_values >= low) & (log.taken_values <= high)).all(axis=1)
+    if inside.all():
+        return log
+    if not inside.any():
+        raise InputError(
+            "No logged action lies within --range, so no bin has data. Widen it, or drop --bins."
+        )
+    table.note(
+        f"{np.sum(~inside):,} transitions have an action outside --range and its bins, and are left out."
+    )
+    log = log.select(inside)
+    return replace(log, resets=log.resets | ~log.resets.any())
+
+
+def _bin_centres(log: Log, bins: int, levels: dict[str, np.ndarray]) -> np.ndarray:
+    """The logged combinations of bins and levels. A declared range has all its bins, logged or not."""
+    low, high = log.action_bounds
+    width = (high - low) / bins
+    index = np.minimum((log.taken_values - low) // np.where(width > 0, width, 1), bins - 1)
+    kept = [name in levels for name in log.action_columns]
+    declared = [name in log.action_ranges for name in log.action_columns]
+    index = np.unique(np.where(declared, 0, np.where(kept, log.taken_values, index)), axis=0)
+    if (count := len(index) * bins ** sum(declared)) > MAX_CHOICES:
+        raise InputError(f"--bins {bins} gives {count:,} choices. Keep to {MAX_CHOICES:,} or fewer.")
+    offsets = np.array(list(product(*(range(bins if is_declared else 1) for is_declared in declared))))
+    index = np.unique((index[:, None] + offsets.astype(np.float32)).reshape(count, -1), axis=0)
+    return np.where(kept, index, low + (index + 0.5) * width).astype(np.float32)
+
+
+def _logged_choices(values: np.ndarray, declared: range | None, indices: bool) -> np.ndarray | None:
+    if indices and values.shape[1] == 1 and np.array_equal(values, np.rint(values)):
+        taken = np.unique(values)
+        if declared and len(declared) <= MAX_CHOICES and np.isin(taken, declared).all():
+            return np.array(declared, np.float32)[:, None]
+        if taken[0] >= 0 and taken[-1] < min(MAX_CHOICES, max(MAX_LEVELS, 2 * len(taken))):
+            # Without a 0, nothing says where the numbering starts, so only what was taken is known to exist.
+            return (np.arange(taken[-1] + 1, dtype=np.float32) if taken[0] == 0 else taken)[:, None]
     return discrete_levels(values)
 
 

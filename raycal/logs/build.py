@@ -26,8 +26,8 @@ def from_transitions(
 ) -> Log:
     """The log of transitions that are in order. A flag or a break in the chain of states ends an episode.
 
-    Integer actions [n] are indices among `choices`; others are continuous. Without `time_limit`, the
-    longest episode sets it, and one episode that never ends is a continuing log.
+    Integer actions [n] are discrete: indices among `choices`, or without it their own values. Others are
+    continuous. Without `time_limit`, the longest episode sets it, and one that never ends is continuing.
     """
     count = len(states)
     if not count:
@@ -48,7 +48,15 @@ def from_transitions(
         actions = np.asarray(actions)
         if actions.dtype.kind in "biu" and actions.size == count:
             actions = actions.astype(np.int64).ravel()
-            action_values = np.arange(choices or actions.max() + 1, dtype=np.float32)[:, None]
+            values = np.arange(choices or actions.max() + 1)
+            if not choices and actions.min() != 0:
+                values, actions = np.unique(actions, return_inverse=True)
+            elif actions.min() < 0 or actions.max() >= len(values):
+                raise InputError(
+                    f"With `choices`, actions are indices from 0 to {len(values) - 1}, and these run from "
+                    f"{actions.min()} to {actions.max()}. Count them from 0, or leave `choices` out."
+                )
+            action_values = values.astype(np.float32)[:, None]
         else:
             actions = actions.astype(np.float32).reshape(count, -1)
         width = actions.size // count

@@ -66,13 +66,19 @@ def columns_in(expression: str | None) -> list[str]:
     return list(dict.fromkeys((expression or "").split("`")[1::2]))
 
 
+def parse(expression: str) -> tuple[ast.expr, dict[str, str]]:
+    """The syntax tree of a qualified expression, and the column behind each of its variables."""
+    parts = expression.split("`")
+    source = "".join(f" _{i} " if i % 2 else part.replace("^", "**") for i, part in enumerate(parts))
+    names = {f"_{i}": parts[i] for i in range(1, len(parts), 2)}
+    return ast.parse(" ".join(source.split()), mode="eval").body, names
+
+
 def compile_reward(expression: str, columns: Sequence[str], action_columns: Sequence[str]) -> Term:
     """A qualified expression as (next states [n, columns], action values [n, action columns]) -> [n]."""
-    parts = expression.split("`")
-    variables = {f"_{i}": _column(parts[i], columns, action_columns) for i in range(1, len(parts), 2)}
-    source = "".join(f" _{i} " if i % 2 else part.replace("^", "**") for i, part in enumerate(parts))
     try:
-        term = _term(ast.parse(" ".join(source.split()), mode="eval").body, variables)
+        tree, names = parse(expression)
+        term = _term(tree, {key: _column(name, columns, action_columns) for key, name in names.items()})
     except InputError:
         raise
     except (SyntaxError, ValueError, RecursionError, OverflowError, MemoryError):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from itertools import chain
 
 from raycal.errors import InputError, unknown
@@ -34,6 +35,7 @@ _ROLE_PATTERNS = {
     "time_limit": r"time_limit",
 }
 _NEXT = re.compile(r"^(next|new)_?|^n(?=s_\d+$)|_(next|prime|tp1)(?=_|\d|$)")
+_SETPOINT = r"set_?point|soll(wert)?|consigne|(?<![a-z])(sp|setpt|stpt|target)(?![a-z])"
 _BRACKETED = re.compile(r"\s*[\[(][^\[\]()]*[^\[\]()\d][^\[\]()]*[\])]$")
 
 
@@ -54,6 +56,20 @@ def natural_key(name: str) -> list[tuple[int, str]]:
 def name_suggests(role: str, name: str) -> bool:
     """Whether this is a conventional name for the role, such as `obs_3` for "state"."""
     return re.fullmatch(_ROLE_PATTERNS[role], snake_case(without_unit(name))) is not None
+
+
+def _words(name: str) -> str:
+    return snake_case(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", without_unit(name)))
+
+
+def is_setpoint_name(name: str) -> bool:
+    """Whether this is a conventional name for a setpoint, such as `SP`, `TempSP` or `TIC101.SP`."""
+    return re.search(_SETPOINT, _words(name)) is not None
+
+
+def loop_name(name: str) -> str:
+    """What the names of a measurement and its setpoint share: `tic101` for `TIC101.PV` and `TIC101.SP`."""
+    return re.sub(rf"{_SETPOINT}|ist(wert)?$|(?<![a-z])pv(?![a-z])|_", "", _words(name))
 
 
 def strip_next(name: str) -> str | None:
@@ -108,6 +124,15 @@ def find_columns(names: Iterable[str], columns: Collection[str], strict: bool = 
         matches = [column for column in columns if re.fullmatch(pattern, column, re.IGNORECASE)]
         found += matches if matches and name not in columns else [find_column(name, columns, strict)]
     return list(dict.fromkeys(found))
+
+
+def matching_columns(names: Iterable[str], columns: Collection[str]) -> list[str]:
+    """As `find_columns`, but a name that matches no column is passed over."""
+    found = []
+    for name in names:
+        with suppress(InputError):
+            found += find_columns([name], columns)
+    return found
 
 
 def named_columns(options: LogOptions) -> list[str]:

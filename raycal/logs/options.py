@@ -123,6 +123,9 @@ class LogOptions(Settings):
     keep: Names = Field(default=[], description="Observe only these columns; * matches any text.")
     drop: Names = Field(default=[], description="Leave out these columns; * matches any text.")
     missing: Names = Field(default=[], description="A value that marks a missing reading, such as -9999.")
+    keep_outliers: Names = Field(
+        default=[], description="A column whose isolated, far-out readings are real; * matches any text."
+    )
     bad_quality: Names = Field(
         default=[], description="A code in a quality column that marks a bad reading; * matches any text."
     )

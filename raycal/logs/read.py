@@ -15,6 +15,7 @@ from raycal.logs.options import LogOptions
 from raycal.logs.plant.long_form import stack_sensor_pairs
 from raycal.logs.plant.prepare import read_plant_log
 from raycal.logs.roles import Roles
+from raycal.logs.setpoints import with_setpoints
 from raycal.logs.time.detection import find_timestamps
 from raycal.logs.transitions.assemble import holds_transitions, read_transitions
 
@@ -36,15 +37,17 @@ def read_later(source: Any, like: Log, **options: Any) -> Log:
     if fitted.get("format") != PREPARATION_FORMAT:
         raise InputError("The training log was prepared by another version of raycal. Read it again.")
     settings = LogOptions(**fitted.get("options", {"predict": like.target}) | options)
-    after = float(like.times.max()) if like.dated and like.times is not None else None
-    log = _read(source, settings, fitted, after)
-    return replace(log, columns=like.columns, target=like.target, disturbances=like.disturbances)
+    log = _read(source, settings, fitted, like)
+    roles = ("columns", "target", "disturbances", "loops", "other_setpoints")
+    return replace(log, **{name: getattr(like, name) for name in roles})
 
 
-def _read(source: Any, options: LogOptions, fitted: dict[str, Any], after: float | None) -> Log:
-    """`fitted` is the training log's `preparation` and `after` its last time, if this log follows one."""
-    table = read_table(source, options)
-    if fitted:
+def _read(source: Any, options: LogOptions, fitted: dict[str, Any], like: Log | None) -> Log:
+    """If this log follows a training log, that is `like`, and `fitted` is its `preparation`."""
+    table, after = read_table(source, options), None
+    if like is not None:
+        after = float(like.times.max()) if like.dated and like.times is not None else None
+        table.training_ranges = _ranges(like)
         # The training log fixed the columns, and a validation log need not have those that were dropped.
         drop = [name for name in options.drop if name in table.columns]
         table.options = options = options.model_copy(update={"keep": [], "drop": drop})
@@ -56,10 +59,15 @@ def _read(source: Any, options: LogOptions, fitted: dict[str, Any], after: float
     # Outliers may overflow in sums and differences; what must be finite is checked.
     with np.errstate(all="ignore"):
         log, roles = (read_transitions if episodic else read_plant_log)(table, stamps, fitted, after)
-        log = discretise_actions(log, options.bins, fitted, indices=episodic or stamps is None)
+        log = replace(log, action_ranges=roles.ranges)
+        log = discretise_actions(log, table, fitted, indices=episodic or stamps is None)
     if log.actions is None and (options.delay or options.bins is not None):
         raise InputError("--delay and --bins need actions. Name their columns with --action.")
     log = with_expression_rewards(with_delay(log, options.delay), roles.expression)
+    disturbances = tuple(name for name in log.columns if name in roles.disturbances)
+    log = replace(log, disturbances=disturbances, loops=roles.loops)
+    if like is None:
+        log = with_setpoints(log, roles.modes, table.note)
 
     if stamps and stamps.order:
         fitted["date_order"] = stamps.order
@@ -68,13 +76,16 @@ def _read(source: Any, options: LogOptions, fitted: dict[str, Any], after: float
     return replace(
         log,
         target=roles.target,
-        disturbances=tuple(name for name in log.columns if name in roles.disturbances),
-        loops=roles.loops,
-        action_ranges=roles.ranges,
         dated=bool(stamps and stamps.dated),
         preparation=fitted | {"format": PREPARATION_FORMAT, "options": stored},
         reading=_reading_record(table, roles) | {"utc": bool(stamps and stamps.utc_offset is not None)},
     )
+
+
+def _ranges(log: Log) -> dict[str, tuple[float, float]]:
+    bounds = np.array([log.states.min(0), log.states.max(0)])
+    bounds = bounds if log.actions is None else np.hstack([bounds, log.action_bounds])
+    return dict(zip(log.columns + log.action_columns, map(tuple, bounds.T.tolist()), strict=True))
 
 
 def _reading_record(table: RawTable, roles: Roles) -> dict[str, Any]:

@@ -14,6 +14,7 @@ MAX_LISTED_GAPS = 10
 def summarise(log: Log) -> dict[str, Any]:
     reading = log.reading
     roles = dict.fromkeys(log.columns, "observation") | dict.fromkeys(log.disturbances, "disturbance")
+    roles |= dict.fromkeys(log.setpoints, "setpoint")
     roles |= dict.fromkeys(log.action_columns, "action") | ({log.target: "target"} if log.target else {})
     roles |= {name: role for name, role in reading.get("roles", {}).items() if name not in roles}
     rewarded = [name for name, role in reading.get("roles", {}).items() if role == "reward"]
@@ -34,11 +35,15 @@ def summarise(log: Log) -> dict[str, Any]:
         "observations": list(log.columns),
         "actions": list(log.action_columns),
         "disturbances": list(log.disturbances),
+        "setpoints": list(log.setpoints),
+        "loops": log.loops,
+        "action_levels": log.action_levels,
         "target": log.target,
         "reward": log.reward_expression or next(iter(rewarded), None),
         "reward_range": None if log.rewards is None else _range(log.rewards),
         "roles": roles,
         "ranges": dict(zip(log.columns, map(_range, extremes), strict=True)),
+        "action_ranges": log.action_ranges,
         "action_coverage": _coverage(log),
         **_gaps(log),
         "dropped_columns": reading.get("dropped_columns", {}),

@@ -32,8 +32,11 @@ def match_columns(log: Log, columns: Sequence[str], name: str) -> np.ndarray | N
     return None if kept == list(range(len(columns))) else np.array(kept)
 
 
-def match_actions(log: Log, space: spaces.Space, name: str) -> np.ndarray | None:
-    """The environment's action for each of the log's discrete ones, or None where they are the same."""
+def match_actions(log: Log, space: spaces.Space, name: str, start: int = 0) -> np.ndarray | None:
+    """The environment's action for each of the log's discrete ones, or None where they are the same.
+
+    A discrete `space` counts from 0, where the environment's own counts from `start`.
+    """
     if log.actions is None:
         raise InputError(f"The log has no actions to take in {name}. Check a prediction on a later log.")
     values = log.action_values
@@ -47,8 +50,9 @@ def match_actions(log: Log, space: spaces.Space, name: str) -> np.ndarray | None
     if values is None:
         raise InputError(f"The log's actions are continuous, and {name} takes one of {space.n} choices.")
     indices = np.arange(space.n)
-    if width == 1 and np.isin(values, indices).all():
-        return None if np.array_equal(values[:, 0], indices) else values[:, 0].astype(np.int64)
+    for numbers in (values[:, 0] - start, values[:, 0]):  # the environment's own numbers, or else indices
+        if width == 1 and np.isin(numbers, indices).all():
+            return None if np.array_equal(numbers, indices) else numbers.astype(np.int64)
     if len(values) != space.n:
         raise InputError(f"The log has {len(values)} different actions and {name} takes one of {space.n}.")
     return None  # other labels for the same choices, such as torques of -1, 0 and 1, in the same order

@@ -1,6 +1,7 @@
 """A true environment as a `World`: any Gymnasium environment, adapted to a log's columns and actions."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pkgutil import resolve_name
@@ -22,6 +23,7 @@ from raycal.testbeds.compiled import CompiledBatch, EnvDynamics
 from raycal.testbeds.matching import logged_columns, match_actions, match_columns
 
 EnvSource = str | Callable[[], gymnasium.Env]
+Convert = Callable[[np.ndarray], np.ndarray]
 
 
 class GymWorld:
@@ -49,16 +51,20 @@ class GymWorld:
             )
 
         self._logged_width = None if log is None else len(logged_columns(log))
-        with self._checked_env() as env:
+        with self._checked_env() as own:
+            start = int(own.action_space.start) if isinstance(own.action_space, spaces.Discrete) else 0
+            env = self._flatten(own)
             self.observation_space, self.action_space = env.observation_space, env.action_space
             self.time_limit = _time_limit(env)
         assert isinstance(self.observation_space, spaces.Box)
         names = self.dynamics.columns if self.dynamics else range(self.observation_space.shape[0])
         self.columns = tuple(f"obs_{name}" for name in names)
-        self._kept = self._actions = self._reward = None
+        self._kept = self._actions = self._reward = self._feasible = None
         if log is not None:
             self._kept = match_columns(log, self.columns, self.name)
-            self._actions = match_actions(log, self.action_space, self.name)
+            self._actions = match_actions(log, self.action_space, self.name, start)
+            if not log.discrete:
+                self._feasible = _without_data(log).feasible
             self.time_limit = self.time_limit or log.time_limit
             if reward := log.reward_function():  # the environment's own reward is another task
                 self._reward = reward, log.action_values
@@ -74,8 +80,8 @@ class GymWorld:
         if dynamics is None or self._reward:
             return _LoopBatch([self.env() for _ in seeds], seeds)
         batch = CompiledBatch(dynamics, seeds, self.time_limit)
-        unchanged = self._kept is None and self._actions is None
-        return batch if unchanged else _MatchedBatch(batch, self._kept, self._actions)
+        convert = self._feasible if self._actions is None else self._actions.__getitem__
+        return batch if self._kept is None and convert is None else _MatchedBatch(batch, self._kept, convert)
 
     def env(self, copy: int = 0) -> gymnasium.Env:
         env = self._flatten(self._make())
@@ -85,7 +91,9 @@ class GymWorld:
             env = _select_observations(env, self._kept)
         if self._actions is not None:
             env = TransformAction(env, self._actions.__getitem__, spaces.Discrete(len(self._actions)))
-        return _RewardWrapper(env, *self._reward) if self._reward else env
+        if self._reward:
+            env = _RewardWrapper(env, *self._reward)
+        return _FeasibleActions(env, self._feasible) if self._feasible else env
 
     def _checked_env(self) -> gymnasium.Env:
         try:
@@ -104,7 +112,7 @@ class GymWorld:
             raise InputError(
                 f"The actions of {self.name} are {env.action_space}. Wrap them as Discrete or a Box."
             )
-        return self._flatten(env)
+        return env
 
     def _flatten(self, env: gymnasium.Env) -> gymnasium.Env:
         """Observations as one float32 vector; actions as an index from 0, or as one vector."""
@@ -138,6 +146,20 @@ class _RewardWrapper(gymnasium.Wrapper):
         return state, float(self._reward(state[None], taken.reshape(1, -1))[0]), terminated, truncated, info
 
 
+class _FeasibleActions(gymnasium.ActionWrapper):
+    """Keeps continuous actions to what the log allows, and then to what the environment takes."""
+
+    def __init__(self, env: gymnasium.Env, feasible: Convert) -> None:
+        super().__init__(env)
+        self._feasible = feasible
+
+    def action(self, action: Any) -> np.ndarray:
+        space = self.env.action_space
+        assert isinstance(space, spaces.Box)
+        allowed = self._feasible(np.asarray(action, np.float32).reshape(space.shape))
+        return allowed.clip(space.low, space.high).astype(space.dtype)
+
+
 class _LoopBatch:
     """A `Batch` that steps one Gymnasium environment after another."""
 
@@ -162,10 +184,10 @@ class _LoopBatch:
 
 
 class _MatchedBatch:
-    """A batch that shows only the `kept` columns, and looks each action up in `actions`."""
+    """A batch that shows only the `kept` columns, and converts the log's actions to the environment's."""
 
-    def __init__(self, batch: Batch, kept: np.ndarray | None, actions: np.ndarray | None) -> None:
-        self._batch, self._actions = batch, actions
+    def __init__(self, batch: Batch, kept: np.ndarray | None, convert: Convert | None) -> None:
+        self._batch, self._convert = batch, convert
         self._kept = slice(None) if kept is None else kept
 
     @property
@@ -173,8 +195,14 @@ class _MatchedBatch:
         return np.ascontiguousarray(self._batch.states[:, self._kept])
 
     def step(self, actions: np.ndarray) -> Step:
-        step = self._batch.step(actions if self._actions is None else self._actions[actions])
+        step = self._batch.step(actions if self._convert is None else self._convert(actions))
         return step._replace(next_states=np.ascontiguousarray(step.next_states[:, self._kept]))
+
+
+def _without_data(log: Log) -> Log:
+    """A log of one transition that allows the same actions. A world is sent to every trial."""
+    ranges = dict(zip(log.action_columns, log.action_bounds.T.tolist(), strict=True))
+    return replace(log.select(np.arange(log.transitions) == 0), action_ranges=ranges, reading={})
 
 
 def _as_numbers(space: spaces.Space) -> spaces.Space:

@@ -50,14 +50,14 @@ def read_hdf5(file: LogFile, _options: LogOptions) -> Iterator[Chunk]:
         if not episodes:
             yield Chunk(_columns(found))
         folder = file.path.parent if file.path.name == "main_data.hdf5" else None
-        limit = minari_limit(folder, store.attrs.get("env_spec"))
+        limit, choices = minari_metadata(folder, store.attrs)
         for number, key in enumerate(sorted(episodes, key=natural_key)):
             columns = _columns(episodes[key])
             count = len(next(iter(columns.values()), []))
             if "terminated" in episodes[key] and "terminated" not in columns:
                 terminated = bool(store[f"terminated_{key}"][()])  # d3rlpy stores one flag for the episode
                 columns["terminated"] = pa.array((np.arange(count) == count - 1) & terminated)
-            yield Chunk(columns | episode_columns(count, number, limit))
+            yield Chunk(columns | episode_columns(count, number, limit), choices=choices)
 
 
 def episode_columns(rows: int, episode: int, time_limit: int | None) -> dict[str, pa.Array]:
@@ -77,11 +77,16 @@ def _group_by_episode(found: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return episodes
 
 
-def minari_limit(folder: Path | None, spec: str | None = None) -> int | None:
-    """The time limit in the metadata of a data set's `folder`, or else in the environment's `spec`."""
+def minari_metadata(folder: Path | None, attributes: Mapping[str, Any]) -> tuple[int | None, range | None]:
+    """The time limit and discrete actions in the metadata of a data set's `folder`, or else of its file."""
     if folder and (metadata := folder / "metadata.json").is_file():
-        spec = json.loads(metadata.read_bytes()).get("env_spec")
-    return json.loads(spec).get("max_episode_steps") if spec else None
+        attributes = json.loads(metadata.read_bytes())
+    spec, space = attributes.get("env_spec"), attributes.get("action_space")
+    limit = json.loads(spec).get("max_episode_steps") if spec else None
+    space = json.loads(space) if isinstance(space, str) and space.startswith("{") else space
+    if not isinstance(space, dict) or space.get("type") != "Discrete":
+        return limit, None
+    return limit, range(space.get("start", 0), space.get("start", 0) + space["n"])
 
 
 def _columns(arrays: Mapping[str, Any]) -> dict[str, pa.Array]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet
 
-from raycal.logs.formats.hdf5_npz import episode_columns, minari_limit
+from raycal.logs.formats.hdf5_npz import episode_columns, minari_metadata
 from raycal.logs.formats.raw_table import Chunk, check_size, downcast
 from raycal.logs.formats.sources import LogFile
 from raycal.logs.names import unique_names
@@ -29,14 +29,15 @@ def read_parquet(file: LogFile, options: LogOptions) -> Iterator[Chunk]:
 def read_arrow(file: LogFile, _options: LogOptions) -> Iterator[Chunk]:
     with pa.ipc.open_file(file.seekable()) as store:
         columns = _columns(store.read_all())
+    choices = None
     if {"observations", "terminations"} <= columns.keys() and file.path.parent.name.isdigit():
         # Minari keeps an episode in each folder, and pads the row of its final observation.
         states = columns["observations"]
         columns = {name: values[:-1] for name, values in columns.items() if name != "infos"}
         columns["next_observations"] = states[1:]
-        limit = minari_limit(file.path.parents[1])
+        limit, choices = minari_metadata(file.path.parents[1], {})
         columns |= episode_columns(len(states) - 1, int(file.path.parent.name), limit)
-    yield Chunk(columns)
+    yield Chunk(columns, choices=choices)
 
 
 def _columns(table: pa.Table) -> dict[str, pa.Array]:

@@ -30,6 +30,7 @@ class Chunk:
     mark: str | None = None  # the file's decimal mark
     note: str | None = None
     sheet: str | None = None
+    choices: range | None = None  # the discrete action space, where the file declares one
 
 
 def too_many_to_skip(odd_lines: int, rows: int) -> bool:
@@ -57,6 +58,8 @@ class RawTable:
         self.notes: list[str] = []
         self.roles: dict[str, str] = {}  # the columns of times, flags and the like, each with its role
         self.dropped: dict[str, str] = {}  # the columns that are left out, each with the reason
+        self.choices: range | None = None
+        self.training_ranges: dict[str, tuple[float, float]] = {}  # by column, if this is a later log
         self.skipped: list[dict[str, Any]] = []
         self.skipped_count = self.rows = self._corrupt = 0
         self.mark = cells.DECIMAL_MARKS.get(options.decimal or "")
@@ -170,7 +173,7 @@ class RawTable:
             self._skip(-1, line, reason)
         if chunk.note not in self.notes:
             self.note(chunk.note, limit=10)
-        self.mark = self.mark or chunk.mark
+        self.mark, self.choices = self.mark or chunk.mark, self.choices or chunk.choices
         begin, count = self.rows, len(next(iter(chunk.columns.values()), []))
         self.rows += count
         earlier, names = set(segments), []

@@ -6,9 +6,11 @@ from collections.abc import Collection
 import numpy as np
 
 from raycal.logs.formats.cells import has_nan
-from raycal.logs.names import snake_case, without_unit
+from raycal.logs.names import is_setpoint_name, snake_case, without_unit
+from raycal.logs.schedules import is_schedule
 
 COUNTER = "a counter or clock"
+MAX_STAIRS = 50
 _COUNTER_NAME = re.compile(
     r"count|total|cum|time|zeit|date|datum|record|hours|seconds|sekunden|stunden|index|^id$"
 )
@@ -17,7 +19,7 @@ _CALENDAR_NAME = re.compile(
 )
 
 
-def drop_reason(name: str, values: np.ndarray) -> str | None:
+def drop_reason(name: str, values: np.ndarray, control: bool) -> str | None:
     """Why a column says nothing about the state (missing, constant or a counter), or None to keep it."""
     if has_nan(values):
         missing = np.isnan(values)
@@ -31,7 +33,19 @@ def drop_reason(name: str, values: np.ndarray) -> str | None:
         return None
     if values.min() == values.max():
         return f"constant ({values[0]:g})"
-    return COUNTER if is_calendar or _is_counter(name, values) else None
+    is_counter = is_calendar or (
+        _is_counter(name, values) and not (control and _may_be_setpoint(name, values))
+    )
+    return COUNTER if is_counter else None
+
+
+def _may_be_setpoint(name: str, values: np.ndarray) -> bool:
+    """Whether a rising column is named as a setpoint, or is a staircase of few levels, each held long."""
+    if is_setpoint_name(name):
+        return is_schedule(values)
+    stairs = np.count_nonzero(np.diff(values))
+    is_named_counter = _COUNTER_NAME.search(snake_case(name)) or values[0] > 1e8
+    return not is_named_counter and stairs <= min(MAX_STAIRS, len(values) / 20) and is_schedule(values)
 
 
 def _is_counter(name: str, values: np.ndarray) -> bool:
@@ -64,9 +78,9 @@ def sparse_columns(missing: dict[str, np.ndarray], required: Collection[str]) ->
     return dropped
 
 
-def find_sentinel(values: np.ndarray) -> float | None:
-    """An outlier such as -9999 that probably marks a missing reading, if there is one."""
-    for extreme in (np.fmin.reduce(values), np.fmax.reduce(values)):
+def find_sentinel(values: np.ndarray, extremes: tuple[float, float]) -> float | None:
+    """One of the `extremes`, such as -9999, that probably marks a missing reading, if there is one."""
+    for extreme in extremes:
         if re.fullmatch(r"-?(9{3,}\.?9*|8{3,}\.?8*|3276[78])|-99(\.9+)?", f"{extreme:g}"):
             others = values[(values != extreme) & ~np.isnan(values)]
             if len(others) and np.abs(others - extreme).min() > np.ptp(others):

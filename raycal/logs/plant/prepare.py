@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from raycal.errors import InputError
-from raycal.logs.actions import MAX_LEVELS, Labels, discrete_levels
+from raycal.logs.actions import MAX_LEVELS, Labels, column_levels
 from raycal.logs.build import stack_columns
 from raycal.logs.expression import columns_in
 from raycal.logs.formats.cells import has_nan
@@ -16,7 +16,7 @@ from raycal.logs.plant import features
 from raycal.logs.plant.sensors import Sensors
 from raycal.logs.roles import Roles
 from raycal.logs.time.parsing import Timestamps
-from raycal.logs.time.resampling import Signal
+from raycal.logs.time.resampling import Resampler, Signal
 
 MAX_MODES = 2 * MAX_LEVELS
 Columns = dict[str, np.ndarray]
@@ -30,17 +30,17 @@ def read_plant_log(
     if options.time_limit is not None:
         raise InputError("--time-limit is for logs of episodes, and this is a plant log, which has no end.")
     sensors = Sensors(table, stamps, fitted.get("period") or options.period, after)
-    resampler = sensors.resampler
-    roles = Roles.find(sensors.names, options)
+    resampler, roles = sensors.resampler, sensors.roles
     in_reward = [roles.reward] if roles.reward else columns_in(roles.expression)
     if in_reward and set(in_reward) <= set(roles.disturbances):
         table.note("The reward depends only on disturbances, so no action can change it.")
     observed = roles.observed([name for name in sensors.names if name not in roles.actions], table, fitted)
 
-    actions = {name: _resample_action(sensors, name, fitted["labels"]) for name in roles.actions}
+    actions = _actions(sensors, fitted["labels"])
     columns, rewards = _observations(sensors, observed, roles, fitted)
     sensors.check_duplicates()
     table.notes += sensors.quality.notes()
+    sensors.outliers.add_notes()
 
     usable = _complete_rows(table, columns, actions, roles.required, fixed="columns" in fitted)
     fitted |= {"columns": list(columns), "period": resampler.period}
@@ -122,26 +122,33 @@ def _screen(sensors: Sensors, name: str, signal: Signal, resampled: np.ndarray) 
     """The reason to drop a sensor, or None. A likely marker of missing readings gets a note."""
     # Filling must not hide that a sensor is mostly silent, unless the user said how long a reading holds.
     as_logged = sensors.table.options.hold is None and not sensors.resampler.on_change
-    reason = features.drop_reason(name, signal.values if as_logged else resampled)
-    if not reason and (value := features.find_sentinel(resampled)) is not None:
+    reason = features.drop_reason(
+        name, signal.values if as_logged else resampled, bool(sensors.roles.actions)
+    )
+    if not reason and (value := features.find_sentinel(resampled, sensors.extremes[name])) is not None:
         note = f"{name!r} sometimes reads {value:g}. If that is no reading: --missing={value:g}."
         sensors.table.note(note, limit=20)
     return reason
 
 
-def _resample_action(sensors: Sensors, name: str, labels: Labels) -> np.ndarray:
-    """The action during each step: its time average, or if it is discrete, the level held longest."""
-    signal, resampler = sensors.take(name, labels), sensors.resampler
-    assert signal is not None
-    held = resampler.resample(signal)
+def _actions(sensors: Sensors, labels: Labels) -> Columns:
+    resampler, roles = sensors.resampler, sensors.roles
+    signals = {name: signal for name in roles.actions if (signal := sensors.take(name, labels))}
     if not resampler.tolerance:  # the rows are the steps
-        return held
-    times, values, missing = signal.times, signal.values, np.isnan(signal.values)
-    levels = discrete_levels(values[~missing, None]) if sensors.table.options.bins is None else None
-    if levels is None or not len(levels):
+        return {name: resampler.resample(signal) for name, signal in signals.items()}
+    logged = {name: signal.values for name, signal in signals.items()}
+    levels = column_levels(logged, sensors.table.options.bins, roles.ranges, labels)
+    return {name: _resample_action(resampler, signal, levels.get(name)) for name, signal in signals.items()}
+
+
+def _resample_action(resampler: Resampler, signal: Signal, levels: np.ndarray | None) -> np.ndarray:
+    """The action during each step: its time average, or of its `levels` the one held longest."""
+    if levels is None:
         return resampler.mean(signal)
+    times, values, missing = signal.times, signal.values, np.isnan(signal.values)
+    held = resampler.resample(signal)
     shares = [resampler.mean(Signal(times, np.where(missing, np.nan, values == level))) for level in levels]
-    return np.where(np.isnan(held), held, levels[np.argmax(shares, axis=0), 0])
+    return np.where(np.isnan(held), held, levels[np.argmax(shares, axis=0)])
 
 
 def _complete_rows(

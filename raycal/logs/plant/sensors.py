@@ -8,12 +8,14 @@ from raycal.errors import InputError
 from raycal.logs.actions import MAX_LEVELS, Labels, read_column
 from raycal.logs.formats import cells
 from raycal.logs.formats.raw_table import RawTable
-from raycal.logs.names import role_columns, unique_names
+from raycal.logs.names import name_suggests, role_columns, unique_names
+from raycal.logs.outliers import MAX_BURST, Interval, Kind, OutlierFilter, extremes_of
 from raycal.logs.plant.long_form import find_long_form
 from raycal.logs.plant.quality import QualityFilter, quality_columns
+from raycal.logs.roles import Roles
 from raycal.logs.time.detection import rows_in_range
 from raycal.logs.time.parsing import Timestamps
-from raycal.logs.time.resampling import Signal, plan_resampling
+from raycal.logs.time.resampling import IRREGULAR_SHARE, JITTER, Resampler, Signal, plan_resampling
 
 CONFLICT_SHARE = 0.05
 CONFLICT_SHARE_LONG = 0.25  # a tag that is stored on change may change twice within a second
@@ -52,6 +54,9 @@ class Sensors:
             edges = np.searchsorted(tags[order], np.arange(len(long.labels) + 1))
             self._positions = dict(zip(unique_names(long.labels), np.split(order, edges)[1:-1], strict=True))
             self.names = [name for name, positions in self._positions.items() if len(positions)]
+        self.roles = Roles.find(self.names, table.options)
+        self.outliers = OutlierFilter(table, self.names, self.roles.ranges)
+        self.extremes: dict[str, Interval] = {}  # of each sensor that has been taken
 
     def take(self, name: str, labels: Labels | None, is_mode: bool = False) -> Signal | None:
         """A sensor's signal, or None for text; with `labels`, words get codes. This frees the column."""
@@ -70,14 +75,17 @@ class Sensors:
             return None
         if self._long:
             readings = self.quality.mask_bad(self._long.values[0], readings, rows)
+            readings = self._without_outliers(name, times, readings)[0]
             repeats = np.flatnonzero(np.diff(times) == 0)
             self._mark_duplicates(positions[repeats + 1], readings[repeats], readings[repeats + 1])
             return Signal(times, readings)
         logged, readings = readings, self.quality.mask_bad(name, readings, resampler.rows)
+        readings, outliers = self._without_outliers(name, times, readings)
         self._mark_duplicates(self._repeats + 1, readings[self._repeats], readings[self._repeats + 1])
         if resampler.on_change and not np.isnan(readings).all():
             # An empty cell is a column that did not report, while a word is a bad reading.
             reported = cells.is_filled(values) if cells.is_text(values) else ~np.isnan(logged)
+            reported = np.delete(np.arange(len(times)), np.append(np.flatnonzero(~reported), outliers))
             return Signal(times[reported], readings[reported])
         if len(self._repeats):
             # Of the rows at one time, the last that has a reading counts.
@@ -87,6 +95,21 @@ class Sensors:
             kept = kept[np.append(np.diff(times[kept]) > 0, True)]
             return Signal(times[kept], readings[kept])
         return Signal(times, readings)
+
+    def _without_outliers(
+        self, name: str, times: np.ndarray, values: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The readings with NaN for each outlier, and the outliers' positions."""
+        kind: Kind = "action" if name in self.roles.actions or name in self.roles.modes else "sensor"
+        kind = "reward" if name_suggests("plant reward", name) else kind
+        lasting = _lasts(times, values, self.resampler) if self.resampler.on_change else None
+        self.extremes[name] = extremes_of(values)
+        positions = self.outliers.find(name, values, kind, lasting=lasting, extremes=self.extremes[name])
+        if len(positions):
+            values = values.copy()
+            values[positions] = np.nan
+            self.extremes[name] = extremes_of(values)
+        return values, positions
 
     def _suggest_mode(self, name: str, values: pa.Array) -> None:
         if not cells.is_text(values) or pc.count_distinct(values).as_py() > MAX_LEVELS:
@@ -113,6 +136,18 @@ class Sensors:
             )
         if count := self._duplicates.sum():
             self.table.note(f"{count:,} rows repeat a time; the last reading of each counts.")
+
+
+def _lasts(times: np.ndarray, values: np.ndarray, resampler: Resampler) -> np.ndarray:
+    """Which readings that are stored on change stand for so long that they are a step, and no spike."""
+    known = np.flatnonzero(~np.isnan(values))
+    ages, lasts = np.diff(times[known], append=resampler.times[-1]), np.zeros(len(values), bool)
+    if len(known):
+        # A tag that is sampled evenly, however slowly, holds each reading as long as the next.
+        usual = np.median(ages)
+        is_even = np.mean(np.abs(ages - usual) <= JITTER * usual) >= 1 - IRREGULAR_SHARE
+        lasts[known] = ages > MAX_BURST * max(resampler.period or 0, usual if is_even else 0)
+    return lasts
 
 
 def _is_mostly_words(values: pa.Array, readings: np.ndarray) -> bool:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from raycal.errors import InputError
-from raycal.logs.actions import Labels, discrete_levels, read_column
-from raycal.logs.build import stack_columns
+from raycal.logs.actions import Labels, column_levels, read_column
+from raycal.logs.build import is_chained, stack_columns
 from raycal.logs.expression import columns_in, compile_reward
 from raycal.logs.formats import cells
 from raycal.logs.formats.raw_table import RawTable
 from raycal.logs.log import Log
 from raycal.logs.names import is_next_state, role_columns
+from raycal.logs.outliers import Kind, OutlierFilter
 from raycal.logs.roles import Roles, default_actions
 from raycal.logs.time.detection import rows_in_range
 from raycal.logs.time.parsing import Timestamps
@@ -88,7 +89,8 @@ def read_transitions(
         **{role: found.get(role) for role in MARKERS if role != "time_limit"},
     )
     table.columns.clear()
-    steps = sort_steps(steps)
+    steps = _sorted(steps, [i for i, name in enumerate(successors) if name == states[i]])
+    _mask_outliers(steps, OutlierFilter(table, names, roles.ranges), states, roles)
     period = _regular_period(steps.times)
     stated = options.time_limit or int(np.nan_to_num(limits, posinf=0).max(initial=0)) or None
     episodes = find_episodes(steps, period, stated)
@@ -102,12 +104,50 @@ def read_transitions(
     if roles.target is not None and roles.target not in states:
         raise InputError(f"Only an observation can be predicted, and {roles.target!r} is none.")
     if options.period is not None:
-        log = _downsample(log, options.period, options.bins)
+        log = _downsample(log, options.period, options.bins, roles, fitted["labels"])
     if roles.target is not None:
         targets = log.states[log.rows + 1, states.index(roles.target)]
         never = np.zeros(log.episodes, bool)
         log = replace(log, rewards=targets, continuing=True, time_limit=None, terminated=never)
     return log, roles
+
+
+def _sorted(steps: LoggedSteps, unpaired: list[int]) -> LoggedSteps:
+    """The steps in order. The `unpaired` state columns get their next value from the following step."""
+    steps = sort_steps(steps)
+    if not unpaired or steps.next_states is None:
+        return steps
+    states, next_states = (np.delete(x, unpaired, axis=1) for x in (steps.states, steps.next_states))
+    ends = steps.flagged("last", "done", "terminated", "truncated")
+    rows = np.flatnonzero(is_chained(states, next_states) & ~ends[:-1])[:, None]
+    steps.next_states[rows, unpaired] = steps.states[rows + 1, unpaired]
+    return steps
+
+
+def _mask_outliers(steps: LoggedSteps, outliers: OutlierFilter, columns: list[str], roles: Roles) -> None:
+    """Make outliers missing, in place. Holding one instead would invent a transition."""
+    # A state may well jump as an episode ends or begins: in a crash, or to a fixed start.
+    ends = steps.flagged("last", "done", "terminated", "truncated")
+    if steps.episode is not None:
+        ends[:-1] |= np.diff(steps.episode) != 0
+    starts = steps.flagged("first") | np.append(False, ends[:-1])
+    parts: list[tuple[np.ndarray | None, list[str], Kind, np.ndarray | None]] = [
+        (steps.states, columns, "sensor", starts | (ends & (steps.next_states is None))),
+        (steps.next_states, columns, "sensor", steps.flagged("done", "terminated")),
+        (steps.actions, roles.actions, "action", None),
+        (
+            None if steps.rewards is None else steps.rewards[:, None],
+            [roles.reward or "reward"],
+            "reward",
+            None,
+        ),
+    ]
+    for values, names, kind, may_jump in parts:
+        if values is not None:
+            extremes = zip(np.fmin.reduce(values).tolist(), np.fmax.reduce(values).tolist(), strict=True)
+            for name, column, limits in zip(names, values.T, extremes, strict=True):
+                column[outliers.find(name, column, kind, may_jump=may_jump, extremes=limits)] = np.nan
+    outliers.add_notes()
 
 
 def _read_marker(table: RawTable, role: str, name: str) -> np.ndarray:
@@ -188,7 +228,7 @@ def _assemble(
     return log if valid.all() and log.lengths.all() else log.select(valid)
 
 
-def _downsample(log: Log, period: float, bins: int | None) -> Log:
+def _downsample(log: Log, period: float, bins: int | None, roles: Roles, labels: Labels) -> Log:
     """Merge several steps into one: sum rewards, average continuous actions, keep the first discrete one."""
     stride = round(period / log.period) if log.period else 0
     if not stride or not np.isclose(stride * (log.period or 0), period, rtol=0.01):
@@ -197,9 +237,14 @@ def _downsample(log: Log, period: float, bins: int | None) -> Log:
     first = np.flatnonzero((log.rows - log.bounds[log.episode]) % stride == 0)
     rows = np.union1d(log.rows[first], log.bounds[1:] - 1)
     actions = None if log.actions is None else log.actions[first]
-    if log.actions is not None and (bins is not None or discrete_levels(log.actions) is None):
-        lengths = np.diff(first, append=log.transitions)[:, None]
-        actions = (np.add.reduceat(log.actions, first) / lengths).astype(np.float32)
+    if log.actions is not None:
+        levels = column_levels(
+            dict(zip(roles.actions, log.actions.T, strict=True)), bins, roles.ranges, labels
+        )
+        means = np.add.reduceat(log.actions, first) / np.diff(first, append=log.transitions)[:, None]
+        actions = np.where([name in levels for name in roles.actions], log.actions[first], means).astype(
+            np.float32
+        )
     return replace(
         log,
         states=log.states[rows],
