@@ -61,6 +61,9 @@ class Predictor(ABC):
     def reset(self, runs: np.ndarray, transitions: np.ndarray) -> None:  # noqa: B027
         """As `Dynamics.reset`."""
 
+    def start_after(self, states: np.ndarray, actions: np.ndarray) -> None:  # noqa: B027
+        """As `Dynamics.start_after`."""
+
 
 class DeltaModel(Model):
     settings_class: ClassVar[type[OodSettings]] = DeltaSettings
@@ -140,6 +143,9 @@ class _DeltaDynamics(Dynamics):
         self._overshoots[runs] = 0
         self._search.reset(runs)
         self._predictor.reset(runs, transitions)
+
+    def start_after(self, states: np.ndarray, actions: np.ndarray) -> None:
+        self._predictor.start_after(states, actions)
 
     def predict(self, states: np.ndarray, actions: np.ndarray, random: Streams) -> Step:
         features, choices = self._encode(states, actions)

@@ -95,15 +95,19 @@ class _TableDynamics(Dynamics):
 
     def __init__(self, model: Knn, copies: np.ndarray) -> None:
         self.buffers = Step.empty(len(copies), len(model.log.columns))
-        self._log_rows, self._rows = model.log.rows, np.zeros(len(copies), np.int64)
+        self._model, self._rows = model, np.zeros(len(copies), np.int64)
         self._recent = RecentVisits.empty(model, len(copies), model.settings.recent)
         draws = model.stored("table", NeighbourTable), model.settings.k, model.settings.temperature or 0.0
         runs = copies, model.held_out_folds(copies), ood_thresholds(model, copies), self._rows, self._recent
         self._look_up = BoundKernel(_look_up, draws, model.logged, runs, self.buffers)
 
     def reset(self, runs: np.ndarray, transitions: np.ndarray) -> None:
-        self._rows[runs] = self._log_rows[transitions]
+        self._rows[runs] = self._model.log.rows[transitions]
         self._recent.forget(runs)
+
+    def start_after(self, states: np.ndarray, actions: np.ndarray) -> None:
+        log, radius = self._model.log, self._model.task.scaling.radius
+        self._rows[:] = np.square((log.states - states[-1]) / radius).sum(1).argmin()
 
     def predict(self, states: np.ndarray, actions: np.ndarray, random: Streams) -> Step:
         self._look_up(actions, random.state)

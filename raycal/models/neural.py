@@ -12,6 +12,7 @@ from raycal.models.networks.dataset import Dataset
 from raycal.models.networks.inference import DynamicsNetwork, burn_in, predict
 from raycal.models.networks.layers import initial_weights, layer_table, stack
 from raycal.models.networks.settings import Architecture, NetworkSettings
+from raycal.models.parts.features import Encoder
 from raycal.models.parts.ridge import ridge
 from raycal.streams import Streams
 
@@ -136,3 +137,10 @@ class _NetworkPredictor(Predictor):
         for run, transition in zip(runs, transitions, strict=True):
             inputs = self._model.features.inputs(self._model.preceding(transition, self._shape.burn_in))
             burn_in(self._network, self._copies[run], inputs, self._memories[run])
+
+    def start_after(self, states: np.ndarray, actions: np.ndarray) -> None:
+        if self._shape.memory_layers:
+            encoded = Encoder(self._model, len(states))(states, actions)
+            inputs = self._model.features.with_one_hot(*encoded)[-1 - self._shape.burn_in : -1]
+            for copy, memory in zip(self._copies, self._memories, strict=True):
+                burn_in(self._network, copy, inputs, memory)

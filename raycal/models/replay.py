@@ -3,6 +3,7 @@
 import numpy as np
 
 from raycal.batch import Step
+from raycal.errors import InputError
 from raycal.models.dynamics import Dynamics
 from raycal.models.model import Model
 from raycal.streams import Streams
@@ -30,6 +31,9 @@ class _Playback(Dynamics):
 
     def reset(self, runs: np.ndarray, transitions: np.ndarray) -> None:
         self.cursors[runs] = transitions
+
+    def start_after(self, states: np.ndarray, actions: np.ndarray) -> None:
+        raise InputError("'replay' only plays its own log, and cannot simulate a table. Fit 'narx' for that.")
 
     def next_starts(self, runs: np.ndarray) -> np.ndarray:
         """The next stretch, and after the last the first: no row comes twice before all have come once."""

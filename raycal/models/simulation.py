@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from raycal.errors import InputError
-from raycal.logs.actions import nearest_choice
+from raycal.logs.actions import _nearest_choice as nearest_choice
 from raycal.logs.log import Log
 from raycal.logs.names import find_column
 from raycal.models.dynamics import Dynamics

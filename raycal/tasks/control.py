@@ -10,12 +10,6 @@ from raycal.tasks.task import OUTAGE, TERMINATE, Task
 FAILING_ERROR, MAX_EXCESS_ERROR = 0.9, 0.35  # a kind's held-out error, and its distance from the best kind's
 
 
-@register_jitable  # so that the simulator's kernel and Python code share it
-def episode_forfeit(forfeit_reward: float, time_limit: int, elapsed: int) -> float:
-    """The penalty for abandoning an episode after `elapsed` steps: it pays for each step that was left."""
-    return forfeit_reward * max(0, time_limit - elapsed)
-
-
 class ControlTask(Task):
     baseline_parts = {"score": 1.0, "last": 0.2}  # noqa: RUF012
     horizon_name = "the time limit"

@@ -49,6 +49,7 @@ class Task(ABC):
     lowest_reward: float
     outage_steps: int = OUTAGE_STEPS  # a continuing task pays its lowest reward this long for a restart
     target: int | None = None  # the observation column to predict
+    price: Price | None = None  # of an episode that an agent gives up, by a reset in mid-episode
     gamma: float = DEFAULT_GAMMA  # the horizon of a prediction; a control agent has a discount of its own
 
     @property

@@ -13,8 +13,8 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import ResetNeeded
 
 from raycal.errors import StudyError
-from raycal.tasks.control import episode_forfeit
 from raycal.tasks.history import ABANDONED, TERMINATED, TRUNCATED, RunHistory
+from raycal.tasks.price import Price
 from raycal.tasks.task import Task
 
 MAX_ACTION = float(np.finfo(np.float32).max)
@@ -72,8 +72,8 @@ class RecordingEnv(Env):
             self._rewards[last + 1 : self.taken] = task.forfeit_reward
             self._ends[self.taken - 1] = TRUNCATED
         else:
-            elapsed = self.taken - self._episode_start
-            self._rewards[last] += episode_forfeit(task.forfeit_reward, task.time_limit, elapsed)
+            price = task.price or Price.per_step(task.forfeit_reward)
+            self._rewards[last] += price.forfeit(task.time_limit - (self.taken - self._episode_start))
             self._ends[last] = ABANDONED
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:

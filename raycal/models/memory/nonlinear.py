@@ -91,6 +91,9 @@ def _problem(
         for span in dict.fromkeys(min(span, series.lags[signal] - first) for span in SPANS):
             means.append(np.zeros(basis.shape[:2]))
             means[-1][first : first + span, signal] = 1 / span
+            if E("EMA", 0):
+                w = (1 - 2 / (span + 1)) ** np.arange(min(2 * span, series.lags[signal] - first))
+                means[-1][first : first + len(w), signal] = w / w.sum()
     filters = np.dstack([whitened, *means])
     inputs = apply_filters(filters, series, rows)
     offsets = -inputs.mean(0)
