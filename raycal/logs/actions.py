@@ -60,7 +60,7 @@ def column_levels(
     """The action columns that stay on the few values that they take, with those values."""
     for name in labels.keys() & ranges:
         raise InputError(f"The action {name!r} holds words, so --range cannot apply to it.")
-    levels = {}
+    levels: dict[str, np.ndarray] = {}
     for name, values in actions.items():
         values = values[~np.isnan(values)]
         if len(values) and name not in ranges:

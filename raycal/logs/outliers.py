@@ -16,10 +16,16 @@ VERY_FAR = 20.0  # the same, where they have heavy ones
 ABSURD = 1e12  # no reading, and no reward
 SAMPLE = 1000
 # What instruments write for no reading: all nines or eights, or the end of an integer type.
-ERROR_CODES = np.float32(
-    [f"{digit * count}.{digit * tenths}" for digit in "98" for count in range(3, 10) for tenths in range(3)]
+ERROR_CODES = np.array(
+    [
+        float(f"{digit * count}.{digit * tenths}")
+        for digit in "98"
+        for count in range(3, 10)
+        for tenths in range(3)
+    ]
     + [limit for bits in (15, 16, 31, 32) for limit in (2**bits - 1, 2**bits)]
-    + [3276.7, 3276.8, 6553.5]
+    + [3276.7, 3276.8, 6553.5],
+    np.float32,
 )
 
 

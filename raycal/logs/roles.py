@@ -126,7 +126,7 @@ def _absolute_error(loops: dict[str, str | float]) -> str:
 
 
 def _declared_ranges(names: list[str], options: LogOptions, actions: list[str]) -> dict[str, list[float]]:
-    ranges = {}
+    ranges: dict[str, list[float]] = {}
     for pattern, limits in options.range.items():
         try:
             found = find_columns([pattern], names)

@@ -67,9 +67,9 @@ def _setpoint_of_pair(log: Log, left: str, right: str) -> str | None:
             return found[0]
     if not found:
         return None
-    # Both hold. A measurement moves at least once for each move of its setpoint, and later.
+    # Both hold. A measurement moves after its setpoint, and at least as often.
     a, b = _values(log, left), _values(log, right)
-    lead = len(moves(b)[0]) - len(moves(a)[0]) or is_tracked(a, b) - is_tracked(b, a)
+    lead = is_tracked(a, b) - is_tracked(b, a) or len(moves(b)[0]) - len(moves(a)[0])
     return left if lead > 0 else right if lead < 0 else None
 
 

@@ -18,6 +18,21 @@ def plant(rows=40, start="2024-03-12 23:40", freq="min", seed=0):
     )
 
 
+def loop(setpoint=None, noise=0.05, lag=0.2, seed=0):
+    """A temperature that a PI controller keeps at `setpoint`, by default a few steps up and down."""
+    random = np.random.default_rng(seed)
+    setpoint = np.repeat([40.0, 46, 38, 43, 50, 41], 100) if setpoint is None else setpoint
+    temp, integral, rows = setpoint[0], setpoint[0], []
+    for target in setpoint:
+        reading = temp + noise * random.normal()
+        integral += lag * (target - reading)
+        valve = integral + target - reading
+        rows.append((reading, target, valve, 100 + 5 * random.normal()))
+        temp += lag * (valve - temp)
+    frame = pd.DataFrame(rows, columns=["Temp", "SP", "Valve", "Flow"]).round(3)
+    return frame.assign(time=pd.date_range("2024-05-01", periods=len(frame), freq="min"))
+
+
 def steps(lengths=(12, 5, 12, 7), limit=12, width=2, seed=0):
     """Episodes as a table and as the Log that it should give. Those under the limit terminate."""
     random = np.random.default_rng(seed)

@@ -1,12 +1,14 @@
 import pickle
 from dataclasses import replace
+from functools import partial
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 
-from raycal import InputError, collect
+from raycal import InputError, collect, read_log
 from raycal.testbeds.world import GymWorld
 
 
@@ -125,3 +127,54 @@ def test_discrete_observations_are_numbers_if_the_log_has_them_so(name, width):
     assert env.reset(seed=3)[0].tolist() == np.ravel(plain.reset(seed=3)[0]).tolist()
     assert env.step(1)[0].tolist() == np.ravel(plain.step(1)[0]).tolist()
     assert GymWorld(name, log).env().reset()[0].shape == (len(log.columns),)
+
+
+class Echo(gymnasium.Env):
+    """Observes the action that it was given."""
+
+    def __init__(self, actions):
+        self.action_space = actions
+        self.observation_space = spaces.Box(-100, 100, actions.shape or (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(self.observation_space.shape, np.float32), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return np.array(action, np.float32, ndmin=1), 0.0, False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("logged", "start", "taken"),
+    [
+        ([1, 2, 3], 1, [1, 2, 3]),
+        ([1, 2, 3], 0, [0, 1, 2]),
+        ([0, 1, 2], 1, [1, 2, 3]),
+        ([1, 2], 0, [1, 2]),
+        ([1, 2], 1, [1, 2]),
+        ([2, 3], 1, [2, 3]),
+    ],
+)
+def test_logged_action_numbers_find_the_environments(logged, start, taken):
+    log = read_log(
+        pd.DataFrame({"obs": np.arange(12) % 5, "action": logged * (12 // len(logged)), "done": 0})
+    )
+    env = GymWorld(lambda: Echo(spaces.Discrete(3, start=start)), log).env()
+    env.reset()
+    assert [env.step(action)[0][0] for action in range(env.action_space.n)] == taken
+
+
+def test_online_actions_are_feasible_and_the_reward_sees_them():
+    make = partial(Echo, spaces.Box(-50, 50, (2,)))
+    limits = {"action_ranges": {"action_0": [0, 10]}, "action_levels": {"action_1": [0, 1]}}
+    log = replace(random_log(make), reward_expression="action_0 + 100 * action_1", **limits)
+    world = GymWorld(make, log)
+    step = world.batch([0, 0], [0, 1]).step(np.float32([[30, 0.4], [2.5, 0.6]]))
+    assert (step.next_states.tolist(), step.rewards.tolist()) == ([[10, 0], [2.5, 1]], [10, 102.5])
+
+
+def test_compiled_dynamics_get_feasible_actions_too():
+    log = replace(random_log("Pendulum-v1"), action_ranges={"action": [-1, 1]})
+    a = GymWorld("Pendulum-v1", log).batch([0], [1]).step(np.float32([[2]]))
+    b = GymWorld("Pendulum-v1").batch([0], [1]).step(np.float32([[1]]))
+    assert np.array_equal(a.next_states, b.next_states)

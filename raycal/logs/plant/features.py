@@ -43,7 +43,7 @@ def _may_be_setpoint(name: str, values: np.ndarray) -> bool:
     """Whether a rising column is named as a setpoint, or is a staircase of few levels, each held long."""
     if is_setpoint_name(name):
         return is_schedule(values)
-    stairs = np.count_nonzero(np.diff(values))
+    stairs = int(np.count_nonzero(np.diff(values)))
     is_named_counter = _COUNTER_NAME.search(snake_case(name)) or values[0] > 1e8
     return not is_named_counter and stairs <= min(MAX_STAIRS, len(values) / 20) and is_schedule(values)
 
