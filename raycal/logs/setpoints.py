@@ -41,9 +41,12 @@ def with_setpoints(log: Log, modes: list[str], note: Callable[[str], None]) -> L
             setpoint = _setpoint_of_pair(log, left, right)
             if setpoint and (context != Context.BARE or is_setpoint_name(setpoint)):
                 log = add(log, left if setpoint == right else right, setpoint, "the reward compares them")
+    measurements = [name for name in sensors if name not in log.disturbances and not is_setpoint_name(name)]
     for name in sensors:
-        if name not in log.setpoints and name not in log.loops and (found := _uncompared(log, name, sensors)):
-            log = add(log, found[0], name, found[1])
+        if name not in log.setpoints and name not in log.loops:
+            others = [other for other in measurements if other != name and other not in log.disturbances]
+            if found := _uncompared(log, name, others):
+                log = add(log, found[0], name, found[1])
     return log
 
 
@@ -73,13 +76,13 @@ def _setpoint_of_pair(log: Log, left: str, right: str) -> str | None:
     return left if lead > 0 else right if lead < 0 else None
 
 
-def _uncompared(log: Log, name: str, sensors: list[str]) -> tuple[str | None, str] | None:
+def _uncompared(log: Log, name: str, measurements: list[str]) -> tuple[str | None, str] | None:
     """If a column that the reward compares with nothing is a setpoint: its measurement, and the evidence."""
     values = _values(log, name)
-    measurements = [n for n in sensors if n != name and n not in log.disturbances and not is_setpoint_name(n)]
     rewarded = [n for n in columns_in(log.reward_expression) if n in measurements]
     if not is_setpoint_name(name):
-        if not log.continuing or name in log.disturbances or not is_schedule(values[:SCREENED_ROWS]):
+        changes_often = np.mean(np.diff(values[:SCREENED_ROWS]) != 0) > 0.5
+        if changes_often or not log.continuing or name in log.disturbances:
             return None
         followers = [n for n in rewarded if is_tracked(values, _values(log, n), factor=4)]
         if followers and len(moves(values)[0]) > 2 and is_schedule(values):
