@@ -30,7 +30,7 @@ def quiet(plant):
 
 
 def step_response(name, *move, steps=400):
-    """[steps, sensors]: the changes after moving the valves from half open. Row 0 is the first sample after."""
+    """[steps, sensors]: the changes from one sample after moving the valves from half open."""
     plant = quiet(PLANTS[name])
     batch = CompiledBatch(plant.regulator, [0], None)
     start, action = batch.states[0].copy(), 50 + np.array([move], float)
