@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Log": "raycal.logs.log",
     "read_log": "raycal.logs.read",
-    "fit": "raycal.models.kinds",
+    "fit": "raycal.quality.selection",
     "load_model": "raycal.models.kinds",
     "collect": "raycal.testbeds.collect",
     "compare": "raycal.quality.compare",

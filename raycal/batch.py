@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol, Self
 import gymnasium
 import numpy as np
 
+from raycal.tasks.past import Past, PastFeatures
+
 Ints = Sequence[int]  # a copy or a seed for each run
 
 
@@ -35,6 +37,22 @@ class Batch(Protocol):
 
     def step(self, actions: np.ndarray) -> Step:
         """`actions` is finite: int64 [runs], or float32 [runs, action columns]. Prediction ignores it."""
+
+
+class BatchWithPast:
+    """A `Batch` whose states end in features of each run's past."""
+
+    def __init__(self, batch: Batch, features: PastFeatures) -> None:
+        self.batch, self._past = batch, Past(features, batch.states)
+        self.states = self._past.states
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = self.batch.step(actions)
+        self._past.add(actions, step.next_states)
+        seen = step._replace(next_states=self.states.copy())
+        if (ended := step.terminated | step.truncated).any():
+            self._past.restart(ended, self.batch.states)
+        return seen
 
 
 class World(Protocol):

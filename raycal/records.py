@@ -53,6 +53,7 @@ class Conditions(Record):
     observations: list[str]
     scaling: str | None
     weights: str | None
+    past: list[str] = []  # the features of the past that the agent sees after the observations
 
     @property
     def predicts(self) -> bool:
@@ -80,10 +81,26 @@ class ActionCoverage(Record):
     shares: list[float]
 
 
+class StepResponse(Record):
+    """What one more unit of an action does to a column, in one kind of model."""
+
+    action: str
+    column: str
+    kind: str
+    gain: float  # or, where there is no lag, the slope for each step
+    lag: float | None  # in steps, as is the dead time
+    dead_time: int
+    steps: list[int]
+    curves: list[list[float]]  # for each copy, the change after so many `steps`
+
+
 class ActionEvidence(Record):
     discrete: bool
     coverage: list[ActionCoverage]
     freedom: dict[str, float | None]  # each action column's excitation
+    setpoints_move: bool = False
+    responses: list[StepResponse] = []
+    disagreement: dict[str, float] = {}  # of the copies' and kinds' step responses to each action
 
 
 class OodRegion(Record):

@@ -30,7 +30,7 @@ class BuiltIn(AgentKind):
         super().check(task, params)
         for name in params.keys() & SYNONYMS.keys():
             raise InputError(f"Unknown hyperparameter {name!r}. Did you mean {SYNONYMS[name]!r}?")
-        return self.settings(**params).for_task(task)
+        return self.settings(**params).for_task(task.with_past)
 
     def start(
         self, task: Task, params: RunParams, seeds: Ints, weights: Arrays | None = None, device: str = "cpu"

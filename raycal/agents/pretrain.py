@@ -27,6 +27,7 @@ def pretrain(
     A predictor uses early stopping on held-out rows, and keeps its best weights. Others do all `updates`.
     """
     runs = agent.start(task, params, [seed], **kw)
+    log = task.past.along(log) if task.past else log
     rounds = [min(ROUND, updates - done) for done in range(0, updates, ROUND)]
     with runs.learner.running():
         if task.predicts:

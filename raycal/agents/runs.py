@@ -9,7 +9,7 @@ import numpy as np
 
 from raycal.agents.agent import AgentKind
 from raycal.agents.learner import Arrays, Learner, Params
-from raycal.batch import Batch, Ints
+from raycal.batch import Batch, BatchWithPast, Ints
 from raycal.errors import InputError
 from raycal.files import replacing
 from raycal.kernels import kernel
@@ -34,7 +34,9 @@ class Runs:
         seeds: Ints,
         device: str,
     ) -> None:
-        self._agent, self._task = agent, task
+        self._agent, self._past, task = agent, task.past, task.with_past
+        self._task = task
+        self._seen: BatchWithPast | None = None
         self.params = [agent.check(task, run) for run in _per_run(params, len(seeds))]
         self._fixed = {name: value for name, value in self.params[0].items() if name not in agent.retunable}
         self.learner = learner(task, self.params[0], seeds, device)
@@ -65,6 +67,10 @@ class Runs:
 
     def advance(self, batch: Batch, steps: int, learn: bool = True) -> RunHistory:
         """Takes that many steps. Without `learn` the weights are frozen, but the agent still explores."""
+        if self._past:
+            if self._seen is None or self._seen.batch is not batch:
+                self._seen = BatchWithPast(batch, self._past)
+            batch = self._seen
         learner, predicts = self.learner, self._task.predicts
         history = RunHistory.empty(len(self.params), steps)
         sampled_states, stride = [], history.stride

@@ -116,7 +116,7 @@ def discretise_actions(log: Log, table: RawTable, fitted: dict[str, Any], indice
     if fitted["choices"] is None:
         return replace(log, action_levels=fitted.get("levels", {}))
     choices = np.array(fitted["choices"], np.float32)
-    log = replace(log, actions=_nearest_choice(log.actions, choices), action_values=choices)
+    log = replace(log, actions=nearest_choice(log.actions, choices), action_values=choices)
     if is_training and not np.ptp(log.taken_values, axis=0).any():
         raise InputError(
             f"All logged actions fall into one of the {bins} bins. Narrow --range, or raise --bins."
@@ -167,7 +167,7 @@ def _logged_choices(values: np.ndarray, declared: range | None, indices: bool) -
     return discrete_levels(values)
 
 
-def _nearest_choice(values: np.ndarray, choices: np.ndarray) -> np.ndarray:
+def nearest_choice(values: np.ndarray, choices: np.ndarray) -> np.ndarray:
     if choices.shape[1] == 1:
         return np.searchsorted((choices[1:, 0] + choices[:-1, 0]) / 2, values[:, 0], side="right")
     span = np.maximum(np.ptp(choices, axis=0), 1e-30)

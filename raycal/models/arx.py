@@ -57,13 +57,17 @@ class Arx(Model):
             for copy in range(self.copies):
                 series, structure, own = self._identify(Series.of(self.signals, copy, self.settings.max_lag))
                 rng = np.random.default_rng([seed, copy])
-                equation = Equation.joined([(each[0], self._equation(series, *each, rng)) for each in structure])
+                equation = Equation.joined(
+                    [(each[0], self._equation(series, *each, rng)) for each in structure]
+                )
                 equations.append(equation)
                 valves.append(own)
                 residuals.append(self._residuals(series, equation))
                 self.notes["lags"].append(self._describe(structure))
                 progress((copy + 1) / self.copies)
-        self.store("memory", Fitted.of(equations, valves, residuals))
+        fitted = Fitted.of(equations, valves, residuals)
+        self.store("memory", fitted)
+        self.notes["memory"] = fitted.lags
         fit_outcomes(self, self.signals, seed, device)
 
     def dynamics(self, copies: np.ndarray) -> Dynamics:
@@ -90,7 +94,9 @@ class Arx(Model):
             structure.append((outputs, search.best_terms(outputs, searched & ~np.isin(place, outputs))))
         return structure
 
-    def _equation(self, series: Series, outputs: list[int], terms: list[Term], rng: np.random.Generator) -> Equation:
+    def _equation(
+        self, series: Series, outputs: list[int], terms: list[Term], rng: np.random.Generator
+    ) -> Equation:
         rows = series.usable
         # A step that ends at a stop does not show how far the output would have gone.
         arrivals, limits = series.values[rows[:, None] + 1, outputs], self._limits[:, outputs]
@@ -114,10 +120,16 @@ class Arx(Model):
         """For each output, the first and last lag that it reads of each signal."""
         log, signals = self.log, self.signals
         names = [log.columns[column] for column in signals.columns]
-        names += [f"action {i + 1}" for i in range(signals.levels.shape[1])] if signals.categorical else log.action_columns
+        names += (
+            [f"action {i + 1}" for i in range(signals.levels.shape[1])]
+            if signals.categorical
+            else log.action_columns
+        )
         return {
             names[output]: {
-                name: [term.dead_time, len(term.basis) - 1] for name, term in zip(names, terms, strict=True) if term.order
+                name: [term.dead_time, len(term.basis) - 1]
+                for name, term in zip(names, terms, strict=True)
+                if term.order
             }
             for outputs, terms in structure
             for output in outputs
@@ -135,7 +147,9 @@ class Narx(Arx):
     def fit_seconds(rows: int, columns: int, copies: int) -> float:
         return Arx.fit_seconds(rows, columns, copies) + copies * min(columns, 4) * 0.3
 
-    def _equation(self, series: Series, outputs: list[int], terms: list[Term], rng: np.random.Generator) -> Equation:
+    def _equation(
+        self, series: Series, outputs: list[int], terms: list[Term], rng: np.random.Generator
+    ) -> Equation:
         settings, output, learned = self.settings, outputs[0], None
         if output in self.signals.key_outputs:
             limits = self._limits[:, output].copy()

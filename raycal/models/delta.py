@@ -135,7 +135,11 @@ class _DeltaDynamics(Dynamics):
         self._encode = Encoder(model, len(copies))
         self._search = NeighbourSearch(model, copies, model.held_out_folds(copies))
         self._predictor, self._overshoots = predictor, np.zeros(step.next_states.shape)
-        limits = model.stored("motion", StateSpace), *model.reward_range_and_margins, ood_thresholds(model, copies)
+        limits = (
+            model.stored("motion", StateSpace),
+            *model.reward_range_and_margins,
+            ood_thresholds(model, copies),
+        )
         self._apply = BoundKernel(_apply, limits, self._overshoots, predictor.delta, step)
         self._set_outcomes = outcome_lookup(model, model.rewards, copies, step)
 

@@ -48,6 +48,13 @@ def timed_fit(model: Model, seed: int, progress: OnProgress | None = None, devic
     return model
 
 
+def check_arguments(log: Log, seed: int) -> None:
+    if not isinstance(log, Log):
+        raise InputError(f"fit takes a Log, not a {type(log).__name__}. Call raycal.read_log on it first.")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"The seed must be a whole number from 0 on, not {seed!r}.")
+
+
 def fit(
     log: Log,
     model: str = "knn",
@@ -59,13 +66,8 @@ def fit(
     device: str = "cpu",
     **settings: Any,
 ) -> Model:
-    """Learn a calibration model. One copy uses the whole log; of several, each leaves one block out."""
-    if not isinstance(log, Log):
-        raise InputError(f"fit takes a Log, not a {type(log).__name__}. Call raycal.read_log on it first.")
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise InputError(f"The seed must be a whole number from 0 on, not {seed!r}.")
-    if model == "auto":
-        raise InputError("'auto' is a study's way to choose among kinds. Name one, such as 'local-knn'.")
+    """Of a named kind. `raycal.fit` also takes `auto`."""
+    check_arguments(log, seed)
     unfitted = find_model(model).unfitted(log, task_for(log), copies, blocks, **settings)
     return timed_fit(unfitted, seed, progress, device)
 

@@ -100,9 +100,13 @@ class Model(SplitLog):
         if "price/ceiling" in self.arrays:
             prices = self.stored("price", Price)
         else:  # saved in format 1, or never fitted
-            prices = Price(*(read_only(np.stack([field] * self.copies)) for field in Price.per_step(task.forfeit_reward)))
+            prices = Price(
+                *(read_only(np.stack([field] * self.copies)) for field in Price.per_step(task.forfeit_reward))
+            )
         # With `reach=None` every step stands, also one past the logged range.
-        inside = self.limits if getattr(self.settings, "reach", True) is None else np.stack([task.low, task.high])
+        inside = (
+            self.limits if getattr(self.settings, "reach", True) is None else np.stack([task.low, task.high])
+        )
         takes_jumps = self.extrapolates or (self.goes_on and set(log.disturbances) == set(log.setpoints))
         endless = takes_jumps and log.continuing and not task.follows_log
         return Rules(read_only(self.limits), read_only(inside), prices, endless)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from raycal.errors import InputError
-from raycal.logs.actions import _nearest_choice as nearest_choice
+from raycal.logs.actions import nearest_choice
 from raycal.logs.log import Log
 from raycal.logs.names import find_column
 from raycal.models.dynamics import Dynamics
@@ -24,7 +24,9 @@ def mean_response(
         )
     read = _reader(table, log)
     replayed = np.isin(log.columns, log.disturbances)
-    states = np.column_stack([read(name, len(table) if name in log.disturbances else warmup) for name in log.columns])
+    states = np.column_stack(
+        [read(name, len(table) if name in log.disturbances else warmup) for name in log.columns]
+    )
     actions = np.zeros(len(table), np.int64)
     if log.actions is not None:
         actions = np.column_stack([read(name, len(table) - 1) for name in log.action_columns])
@@ -52,7 +54,9 @@ def _reader(table: pd.DataFrame, log: Log) -> Callable[[str, int], np.ndarray]:
         numbers = pd.to_numeric(cells, errors="coerce").astype(float)
         numbers = numbers.where(np.isfinite(numbers)).ffill().bfill()
         if numbers.isna().any():
-            raise InputError(f"The column {name!r} has no number in the table's first {rows:,} rows. Fill it in.")
+            raise InputError(
+                f"The column {name!r} has no number in the table's first {rows:,} rows. Fill it in."
+            )
         return np.pad(numbers.to_numpy(np.float32), (0, len(table) - rows))
 
     return read

@@ -43,7 +43,9 @@ class Simulator:
         self._counters = np.zeros((4, runs), np.int64)
         target = -1 if task.target is None else task.target
         of_task = task.time_limit or NEVER, target, task.ood_response, task.outage_steps
-        self._finish_step = BoundKernel(_apply_rules, self.states, self._out, self._counters, copies, rules, of_task)
+        self._finish_step = BoundKernel(
+            _apply_rules, self.states, self._out, self._counters, copies, rules, of_task
+        )
         self._reward = log.reward_function()
         self._disturbances = [log.columns.index(name) for name in log.disturbances]
         self._cursors = np.zeros(runs, np.int64)  # the logged transition that gives the next disturbances

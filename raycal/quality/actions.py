@@ -17,6 +17,9 @@ NEIGHBOURS = 5
 LAGS = 2  # as many earlier states as a PID controller's increment depends on
 MAX_CLASSES = 16
 MIN_STEPS, UNEXPLAINED_STEPS = 3, 0.7
+FIXED_ACTIONS = 0.02  # an action with less of its variation free is the controller's alone
+MIN_SETPOINT_TRAVEL = 20  # in units of the loop's usual error
+ROUNDING = 2  # a miss of up to so many times the variance of the log's rounding is no excitation
 
 
 def action_coverage(log: Log) -> list[ActionCoverage]:
@@ -28,13 +31,35 @@ def action_coverage(log: Log) -> list[ActionCoverage]:
     ]
 
 
+def is_excited(log: Log, scaling: Scaling) -> bool:
+    """Whether anything but feedback moves an action: a setpoint, a plant test or an operator."""
+    return setpoints_move(log) or any(
+        (share or 0) >= FIXED_ACTIONS for share in excitation(log, scaling).values()
+    )
+
+
+def setpoints_move(log: Log) -> bool:
+    """Whether some setpoint travels far, against the usual error of its loop."""
+    measurements = {setpoint: measurement for measurement, setpoint in log.loops.items()}
+    for name in log.setpoints:
+        setpoint = log.states[:, log.columns.index(name)].astype(float)
+        usual_error = 0.1 * np.ptp(setpoint)
+        if name in measurements:
+            usual_error = np.median(np.abs(log.states[:, log.columns.index(measurements[name])] - setpoint))
+        if np.abs(np.diff(setpoint)).sum() > MIN_SETPOINT_TRAVEL * usual_error:
+            return True
+    return False
+
+
 def excitation(log: Log, scaling: Scaling) -> dict[str, float | None]:
     """For each action column, the share of its variation that no rule on the states foretells.
 
     It is near 1 for random actions, near 0 under a controller, and None for a column that never changes.
-    The rules are tested on other stretches than they were learned on: a held action is no rule.
+    The rules are tested on other stretches than they were learned on: a held action is no rule. They do not
+    see the setpoints, whose moves are excitation.
     """
     values = log.taken_values.astype(float)
+    scaling = Scaling(scaling.centre, np.where(np.isin(log.columns, log.setpoints), np.inf, scaling.radius))
     count = min(FOLDS, log.transitions // MIN_PER_BLOCK)
     blocks = cut_blocks(log, count)
     folds = [_Fold(log, scaling, blocks == block) for block in range(count)]
@@ -67,15 +92,20 @@ class _Fold:
         true, spread = actions[tested], actions.var()
         if not spread:
             return 0.0
-        predictions = [actions[known][self.near].mean(1), _linear_rule(states, actions, known)[tested]]
+        predictions = [actions[known][self.near].mean(1), _linear_rule(states, actions, known)[0][tested]]
         shares = [np.square(prediction - true).mean() / spread for prediction in predictions]
 
+        resolution = _resolution(actions)
         changes = np.square(true - before[tested]) * self.whole[tested]
         if changes.any():  # a controller with integral action is a rule for the action's change
             past = np.column_stack([*self.states, before / np.sqrt(spread)])
-            predictions.append(_linear_rule(past, actions, known & self.whole)[tested])
+            foretold, gains = _linear_rule(past, actions, known & self.whole)
+            predictions.append(foretold[tested])
             misses = np.square(predictions[-1] - true) * self.whole[tested]
-            shares.append(misses.mean() / min(changes.mean(), spread))
+            rounding = (
+                np.square(gains[:-1] * [_resolution(own) for own in past.T]).sum() + resolution**2
+            ) / 12
+            shares.append(max(0, misses.mean() - ROUNDING * rounding) / min(changes.mean(), spread))
 
         levels, classes = np.unique(actions, return_inverse=True)
         if len(levels) <= MAX_CLASSES:
@@ -85,7 +115,7 @@ class _Fold:
             shares += [np.mean(prediction != true) / unusual for prediction in predictions[-2:]]
 
         # In a step test the state soon follows the held action, but no rule sees a step coming.
-        stepped = changes > 0
+        stepped = changes > (2.5 * resolution) ** 2
         if stepped.sum() >= MIN_STEPS:
             errors = [np.square(prediction - true)[stepped].sum() for prediction in predictions]
             unexplained = min(errors) / changes.sum()
@@ -99,17 +129,23 @@ def _neighbours(points: np.ndarray, queries: np.ndarray) -> np.ndarray:
     return np.argpartition(distances, NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
 
 
+def _resolution(values: np.ndarray) -> float:
+    """The step to which a column was rounded; 0 for one with a few levels, which are its real values."""
+    levels = np.unique(values)
+    return float(np.diff(levels).min()) if len(levels) > MAX_CLASSES else 0.0
+
+
 def _with_ones(inputs: np.ndarray) -> np.ndarray:
     return np.column_stack([inputs, np.ones(len(inputs))])
 
 
-def _linear_rule(inputs: np.ndarray, actions: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """The actions of a linear controller that saturates at the logged limits."""
+def _linear_rule(inputs: np.ndarray, actions: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The actions of a linear controller that saturates at the logged limits, and its gains."""
     inputs, low, high = _with_ones(inputs), actions.min(), actions.max()
     free = known & (low < actions) & (actions < high)
     rows = free if free.sum() > 5 * inputs.shape[1] else known
     gains = np.linalg.lstsq(inputs[rows], actions[rows], rcond=None)[0]
-    return np.clip(inputs @ gains, low, high)
+    return np.clip(inputs @ gains, low, high), gains
 
 
 def _logistic(points: np.ndarray, classes: np.ndarray, queries: np.ndarray) -> np.ndarray:

@@ -11,18 +11,24 @@ from raycal.records import OodRegion
 from raycal.testbeds.policies import random_actions
 from raycal.testbeds.recording import record_actions
 
-CONTROL_STEPS = 10
+EPISODIC_STEPS, PLANT_STEPS = 10, 40  # a plant's lags and dead time must have time to show
 PREDICTION_STEPS, PREDICTION_RUNS = 1000, 16
 EXPLORING_STEPS, EXPLORING_RUNS = 200, 30
+
+
+def held_out_error(model: Model, seed: int) -> float:
+    return (prediction_error if model.task.predicts else control_error)(model, seed)
 
 
 def control_error(model: Model, seed: int) -> float:
     """The energy score of two rollouts a segment, so a model loses nothing by being as noisy as the plant."""
     log = model.log
-    segments = short_segments(log, np.flatnonzero(model.blocks == 0), CONTROL_STEPS, seed)
+    steps = PLANT_STEPS if log.continuing else EPISODIC_STEPS
+    segments = short_segments(log, np.flatnonzero(model.blocks == 0), steps, seed)
     assert log.rewards is not None
     moved = [i for i, name in enumerate(log.columns) if name not in log.disturbances]
-    reward_scale = float(log.rewards.std()) or 1.0
+    # An expression's reward follows from the states, and every model would get credit for the setpoint's part.
+    reward_scale = np.inf if log.reward_expression else float(log.rewards.std()) or 1.0
 
     def points(states: np.ndarray, rewards: np.ndarray) -> np.ndarray:
         scaled = model.task.scaling.apply(states)[..., moved]
@@ -31,7 +37,7 @@ def control_error(model: Model, seed: int) -> float:
     def rollout(seed: int) -> np.ndarray:
         simulated = roll_out(model, segments, seed)
         states, going = first_episode(simulated)
-        # The forfeit for leaving the data is no prediction: the states, which stand still, pay for that.
+        # The price of leaving the data is no prediction.
         return points(states, np.where(going & ~simulated.outside, simulated.rewards, usual_reward))
 
     def distance(a: np.ndarray, b: np.ndarray) -> float:

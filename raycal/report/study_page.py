@@ -14,6 +14,7 @@ from raycal.report import formatting
 from raycal.report import study_figures as draw
 from raycal.report.comparison_figures import rollouts
 from raycal.report.page import render
+from raycal.report.responses import response_panels
 from raycal.report.sensitivity import importance
 from raycal.report.svg import COLOURS
 
@@ -46,6 +47,7 @@ def study_page(name: str, result: StudyResult | NoPick, survey: Data | None, set
         formatting=formatting,
         colours=colours,
         names=formatting.varied(result.candidates) if result.candidates else [],
+        responses=response_panels(about, colours) if about else [],
         rollouts={each["column"]: _rollouts(each, colours) for each in survey["rollouts"]} if survey else {},
         **(_findings(result, survey, colours) if isinstance(result, StudyResult) else {}),
     )

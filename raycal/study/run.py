@@ -3,12 +3,14 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from raycal.agents.scaled import save_scaling
 from raycal.errors import InputError, StudyError
 from raycal.files import write_text
 from raycal.models.model import Arrays, Model
+from raycal.quality.agent_past import past_features
 from raycal.records import About, HalfErrors
 from raycal.report.formatting import counted
 from raycal.report.terminal import Terminal
@@ -17,6 +19,7 @@ from raycal.study.cluster.remote import find_cluster, persistent_path
 from raycal.study.prepare import identity
 from raycal.study.prepare.fitting import Fitter, local_device
 from raycal.study.prepare.memory import require_local_memory, trial_bytes
+from raycal.study.prepare.run_config import RunConfig
 from raycal.study.prepare.setup import design_for, set_up
 from raycal.study.result import Result
 from raycal.study.settings import StudySettings
@@ -68,10 +71,15 @@ class StudyRun:
         study, setup, config, out = self.study, self.setup, self.setup.config, self.out
         self.terminal.log(setup.log)
         write_text(out / "study.yaml", to_yaml(self.resolved))
-        save_scaling(config.task, out / "scaling.json", setup.log)
 
         fitter = Fitter(study, out, self.terminal, resuming=bool(journal.runs))
         models, evidence = fitter.fit_and_choose(setup.models)
+        if config.agent.scaled and (
+            past := past_features(models)
+        ):  # a user's own agent gets the log's columns
+            config = replace(config, task=replace(config.task, past=past))
+            self.terminal.say(f"The agent also sees: {', '.join(past.names)}")
+        save_scaling(config.task, out / "scaling.json", setup.log)
         design = design_for(study, config.agent, setup.space, setup.plan, models)
         about = identity.describe(study, config, setup.log, design, evidence, out)
         self._announce(about, design, len(journal.runs))
@@ -79,7 +87,7 @@ class StudyRun:
         try_survey(out, setup.log, setup.later, models, config.scoring, study.seed)
 
         weights = setup.pretraining and fitter.pretrained_weights(config, *setup.pretraining)
-        stages, halves = self._run_trials(models, weights, design, journal)
+        stages, halves = self._run_trials(config, models, weights, design, journal)
         if stages.outcome.best is None:
             try_report(out, redraw_report)
             raise StudyError(
@@ -96,7 +104,7 @@ class StudyRun:
         return result
 
     def _run_trials(
-        self, models: list[Model], weights: Arrays | None, design: Design, journal: Journal
+        self, config: RunConfig, models: list[Model], weights: Arrays | None, design: Design, journal: Journal
     ) -> tuple[StageResults, list[HalfErrors] | None]:
         from raycal.study.trials.executor import Placement  # Ray takes a while to import
         from raycal.study.trials.launch import launch
@@ -106,9 +114,9 @@ class StudyRun:
         name = f"{out.resolve().name}-{fingerprint([str(out.resolve()), self.identity])}"
         checkpoints = f"{study.checkpoints}/{name}" if study.checkpoints else out / "checkpoints"
         placement = Placement(self.address, self.deadline, self.memory, checkpoints, bool(study.checkpoints))
-        with launch(study, setup.config, shared, journal, self.terminal, placement) as executor:
+        with launch(study, config, shared, journal, self.terminal, placement) as executor:
             stages = tune(design, executor)
-            if setup.config.task.follows_log:
+            if config.task.follows_log:
                 halves = errors_by_half(models[0], design.plan, stages.fixed or stages.outcome, executor)
             return validate(design, executor, stages), halves
 

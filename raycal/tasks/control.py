@@ -14,7 +14,7 @@ class ControlTask(Task):
     baseline_parts = {"score": 1.0, "last": 0.2}  # noqa: RUF012
     horizon_name = "the time limit"
     default_steps = 10_000
-    auto_models = ("local-knn", "mlp", "knn")
+    auto_models = ("narx", "arx", "local-knn", "mlp", "knn")
 
     @property
     def default_agent(self) -> str:
@@ -29,6 +29,10 @@ class ControlTask(Task):
         whole = log.resets & (log.terminated | (log.lengths >= self.horizon))
         return RunHistory.of_log(log if log.continuing or not whole.any() else log.select(whole[log.episode]))
 
+    def tiebreaks(self, history: RunHistory) -> list[float]:
+        """Of two controllers that score alike, the one that swings the plant less."""
+        return (-history.state_variance).round(6).tolist()
+
     def passing_error(self, best: float) -> float:
         return min(FAILING_ERROR, best + MAX_EXCESS_ERROR)
 
@@ -37,15 +41,6 @@ class ControlTask(Task):
             return None
         low, high = float(log.rewards.min()), float(log.rewards.max())
         return [min(low, 0) * self.horizon, max(high, 0) * self.horizon] if self.horizon else [low, high]
-
-    def tiebreaks(self, history: RunHistory) -> list[float]:
-        """Runs score alike when the log never shows how an episode can end.
-
-        Where steps cost, the unseen end is a goal, which a run that explores widely is likelier to find.
-        Where steps pay, it is a failure.
-        """
-        sign = -1 if self.lowest_reward > 0 else 1
-        return [round(sign * variance, 6) for variance in history.state_variance.tolist()]
 
 
 class ContinuingTask(ControlTask):
@@ -74,6 +69,13 @@ class EpisodicTask(ControlTask):
 
     def price_in(self, log: Log, own: np.ndarray, patience: int) -> Price:
         return Price.of_episodes(log, own, goes_on=patience > 0)
+
+    def tiebreaks(self, history: RunHistory) -> list[float]:
+        """Runs score alike when the log never shows how an episode can end.
+
+        Where every step costs, the unseen end is a goal, which a run that explores widely is likelier to find.
+        """
+        return history.state_variance.round(6).tolist() if self.hides_goal else super().tiebreaks(history)
 
     def score_run(self, history: RunHistory, run: int, metric: str, first: int) -> tuple[float, np.ndarray]:
         """The mean of the episodes' returns, each weighted by its steps or once.

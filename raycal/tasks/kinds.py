@@ -10,6 +10,7 @@ from raycal.logs.log import Log
 from raycal.logs.scaling import Scaling
 from raycal.tasks.control import ContinuingTask, EpisodicTask
 from raycal.tasks.prediction import PredictionTask
+from raycal.tasks.price import Price
 from raycal.tasks.task import DEFAULT_GAMMA, OUTAGE_STEPS, Form, Task
 
 
@@ -25,6 +26,8 @@ def task_for(log: Log, gamma: float = DEFAULT_GAMMA, outage_steps: int = OUTAGE_
         form, actions = "discrete", spaces.Discrete(len(log.action_values))
     else:
         form, actions = "continuous", spaces.Box(*log.action_bounds)
+    episodic = kind is EpisodicTask and log.rewards is not None
+    step_rewards = np.asarray(log.rewards)[~log.terminal] if episodic else np.zeros(0)
     return kind(
         form=form,
         low=log.states.min(0),
@@ -35,6 +38,8 @@ def task_for(log: Log, gamma: float = DEFAULT_GAMMA, outage_steps: int = OUTAGE_
         lowest_reward=_lowest_reward(log),
         outage_steps=outage_steps,
         target=None if log.target is None else log.columns.index(log.target),
+        price=Price.of_episodes(log, np.ones(log.transitions, bool), goes_on=False) if episodic else None,
+        hides_goal=bool(len(step_rewards) and step_rewards.min() == step_rewards.max() < 0),
         gamma=gamma,
     )
 

@@ -37,7 +37,10 @@ class Price(NamedTuple):
         step_cost = min(0.0, np.median(steps) if goes_on else steps.min()) if costs else 0.0
         patience = 0 if not goes_on else LOST_STEPS if pays or log.terminated.any() else NEVER
         ceiling = min(0.0, _low_mean(steps, episode[going]))
-        return cls(*map(np.array, (ceiling, patience, float(step_cost))), _worst_sums(rewards, episode, log.time_limit or 1))
+        return cls(
+            *map(np.array, (ceiling, patience, float(step_cost))),
+            _worst_sums(rewards, episode, log.time_limit or 1),
+        )
 
     @classmethod
     def of_continuing(cls, log: Log, own: np.ndarray, lowest: float, patience: int) -> Self:
@@ -53,7 +56,9 @@ class Price(NamedTuple):
 def forfeit(step_cost: float, worst: np.ndarray, steps_left: int) -> float:
     """What an episode that is given up gets for its remaining steps."""
     steps_left = max(0, steps_left)
-    return min(step_cost * steps_left, worst[1, min(np.searchsorted(worst[0], steps_left), worst.shape[1] - 1)])
+    return min(
+        step_cost * steps_left, worst[1, min(np.searchsorted(worst[0], steps_left), worst.shape[1] - 1)]
+    )
 
 
 def _low_mean(rewards: np.ndarray, groups: np.ndarray) -> float:

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -12,6 +12,7 @@ from raycal.errors import InputError
 from raycal.logs.log import Log
 from raycal.logs.scaling import Scaling
 from raycal.tasks.history import RunHistory
+from raycal.tasks.past import PastFeatures
 from raycal.tasks.price import Price
 
 Form = Literal["discrete", "continuous", "prediction"]
@@ -50,6 +51,8 @@ class Task(ABC):
     outage_steps: int = OUTAGE_STEPS  # a continuing task pays its lowest reward this long for a restart
     target: int | None = None  # the observation column to predict
     price: Price | None = None  # of an episode that an agent gives up, by a reset in mid-episode
+    hides_goal: bool = False  # every step of an episode costs the same, so that only its end could pay
+    past: PastFeatures | None = None  # what built-in and Stable-Baselines3 agents see beside the columns
     gamma: float = DEFAULT_GAMMA  # the horizon of a prediction; a control agent has a discount of its own
 
     @property
@@ -57,6 +60,19 @@ class Task(ABC):
         """The logged range, opened a little for a constant column, since a Box needs some width."""
         width = np.where(self.high > self.low, 0, np.maximum(1, np.abs(self.low)) * 1e-3).astype(np.float32)
         return spaces.Box(self.low - width, self.high + width)
+
+    @property
+    def with_past(self) -> Self:
+        """The task as such an agent sees it: the features of the past are further columns."""
+        if self.past is None:
+            return self
+        own, more = self.scaling, self.past.scaling
+        scaling = Scaling(np.append(own.centre, more.centre), np.append(own.radius, more.radius))
+        low, high = (
+            np.append(self.low, more.centre - more.radius),
+            np.append(self.high, more.centre + more.radius),
+        )
+        return replace(self, low=low, high=high, scaling=scaling, past=None)
 
     @property
     @abstractmethod

@@ -34,7 +34,11 @@ class Term(NamedTuple):
 @cache
 def _hats(order: int) -> np.ndarray:
     lags = np.arange(KNOTS[order])
-    return np.array([np.interp(lags, KNOTS, one) for one in np.eye(len(KNOTS))[:order]]).reshape(order, len(lags)).T
+    return (
+        np.array([np.interp(lags, KNOTS, one) for one in np.eye(len(KNOTS))[:order]])
+        .reshape(order, len(lags))
+        .T
+    )
 
 
 def regressors(series: Series, terms: list[Term], rows: np.ndarray) -> np.ndarray:
@@ -51,7 +55,9 @@ def filtered(values: np.ndarray, basis: np.ndarray, rows: np.ndarray) -> np.ndar
 
 
 def least_squares(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    return np.linalg.solve(inputs.T @ inputs + JITTER * len(inputs) * np.eye(inputs.shape[1]), inputs.T @ targets)
+    return np.linalg.solve(
+        inputs.T @ inputs + JITTER * len(inputs) * np.eye(inputs.shape[1]), inputs.T @ targets
+    )
 
 
 class LagSearch:
@@ -61,7 +67,9 @@ class LagSearch:
         self._lags, self._outputs = series.lags, outputs
         self._starts = np.append(0, series.lags.cumsum())
         rows = series.sample(int(max(MAX_PRODUCTS / self._starts[-1] ** 2, 4 * self._starts[-1])))
-        parts = [windows(values, rows, lags) for values, lags in zip(series.values.T, series.lags, strict=True)]
+        parts = [
+            windows(values, rows, lags) for values, lags in zip(series.values.T, series.lags, strict=True)
+        ]
         table = np.hstack([*parts, series.changes(list(range(outputs)), rows)])
         table -= table.mean(0)
         self._rows = len(rows)
@@ -91,7 +99,9 @@ class LagSearch:
         """BIC's price for its parameters. Choosing a dead time counts as one more."""
         return float(np.log(self._rows) * (term.order * outputs + (term.dead_time > 0)))
 
-    def _best_term(self, terms: list[Term], signal: int, targets: np.ndarray, delayed: bool) -> tuple[Term, float]:
+    def _best_term(
+        self, terms: list[Term], signal: int, targets: np.ndarray, delayed: bool
+    ) -> tuple[Term, float]:
         lags = int(self._lags[signal])
         left = self._unexplained(terms, signal, np.append(self._starts[signal] + np.arange(lags), targets))
         own, cross, variances = left[:lags, :lags], left[:lags, lags:], left.diagonal()[lags:]

@@ -78,11 +78,15 @@ def _problem(
     linear = apply_filters(basis, series, rows)
     changes = series.changes([output], rows)
     # Lags are nearly collinear, so the linear part works on uncorrelated combinations of them.
-    spreads, axes = np.linalg.eigh(np.atleast_2d(np.cov(linear.T))) if basis.shape[2] else (np.ones(0), np.eye(0))
+    spreads, axes = (
+        np.linalg.eigh(np.atleast_2d(np.cov(linear.T))) if basis.shape[2] else (np.ones(0), np.eye(0))
+    )
     whitened = basis @ (axes / np.sqrt(np.maximum(spreads, 0) + 1e-8))
 
     weights = least_squares(linear - linear.mean(0), changes)[:, 0]
-    effects = np.add.reduceat(np.pad(linear * weights, [(0, 0), (0, 1)]), np.cumsum([0, *(t.order for t in terms[:-1])]), 1)
+    effects = np.add.reduceat(
+        np.pad(linear * weights, [(0, 0), (0, 1)]), np.cumsum([0, *(t.order for t in terms[:-1])]), 1
+    )
     strength = np.where([term.order > 0 for term in terms], effects.std(0), 0)
     strength[output] = np.inf
     means = []
@@ -118,7 +122,10 @@ def _start(problem: Problem, rows: np.ndarray, rng: np.random.Generator) -> np.n
     """The weights, in order: the linear part's, its bias, and for each unit its readout, bias and inputs'."""
     inputs = np.column_stack([problem.inputs[rows, : problem.linear], np.ones(len(rows))])
     width = problem.inputs.shape[1] - problem.linear
-    hidden = rng.normal(size=(problem.units, 2 + width)) * np.r_[0, 0.7, np.full(width, E("INIT", 1.0) * width**-0.5)]
+    hidden = (
+        rng.normal(size=(problem.units, 2 + width))
+        * np.r_[0, 0.7, np.full(width, E("INIT", 1.0) * width**-0.5)]
+    )
     return np.append(least_squares(inputs, np.diff(problem.levels[rows])), hidden)
 
 
@@ -126,7 +133,9 @@ def _error(problem: Problem, weights: np.ndarray, segments: np.ndarray) -> float
     return float(np.square(_simulate(problem, weights, segments, False)[0]).sum())
 
 
-def _minimise(problem: Problem, weights: np.ndarray, training: np.ndarray, validation: np.ndarray) -> np.ndarray:
+def _minimise(
+    problem: Problem, weights: np.ndarray, training: np.ndarray, validation: np.ndarray
+) -> np.ndarray:
     """Levenberg-Marquardt with weight decay. Gives the weights with the lowest validation error."""
     decays = np.zeros(len(weights))
     decays[problem.linear + 1 :] = WEIGHT_DECAY
@@ -151,13 +160,17 @@ def _minimise(problem: Problem, weights: np.ndarray, training: np.ndarray, valid
     return best
 
 
-def _mean_equation(members: Sequence[np.ndarray], problem: Problem, filters: np.ndarray, offsets: np.ndarray) -> Equation:
+def _mean_equation(
+    members: Sequence[np.ndarray], problem: Problem, filters: np.ndarray, offsets: np.ndarray
+) -> Equation:
     count = problem.linear
     linear = np.mean(members, axis=0)[: count + 1]
     hidden = np.vstack([weights[count + 1 :].reshape(problem.units, -1) for weights in members])
     mix = np.zeros((len(offsets), 1 + len(hidden)))
     mix[:count, 0], mix[count:, 1:] = linear[:-1], hidden[:, 2:].T
-    return Equation(filters @ mix, offsets @ mix + np.append(linear[-1], hidden[:, 1]), hidden[:, :1] / len(members))
+    return Equation(
+        filters @ mix, offsets @ mix + np.append(linear[-1], hidden[:, 1]), hidden[:, :1] / len(members)
+    )
 
 
 @kernel(fastmath={"reassoc", "contract"})

@@ -22,7 +22,9 @@ class OutcomeNetwork(NamedTuple):
     weights: np.ndarray  # float32 [copies, size]
     layers: np.ndarray
     scaling: np.ndarray  # [2, inputs]: their centres and radii
-    rewards: np.ndarray  # [copies, 2, 4]: the mean, spread, lowest and highest of rewards, and of last rewards
+    rewards: (
+        np.ndarray
+    )  # [copies, 2, 4]: the mean, spread, lowest and highest of rewards, and of last rewards
     terminates: np.ndarray  # bool [1]
 
 
@@ -39,13 +41,23 @@ def fit_outcomes(model: Model, signals: Signals, seed: int, device: str) -> None
     dataset = Dataset.of(model, MAX_EXAMPLES, settings.validation, seed)
     transitions, read = dataset.transitions, len(signals.columns)
     states, actions = model.task.scaling, signals.scaling
-    scaling = np.hstack([[states.centre, states.radius]] * 2 + [[actions.centre[read:], actions.radius[read:]]])
+    scaling = np.hstack(
+        [[states.centre, states.radius]] * 2 + [[actions.centre[read:], actions.radius[read:]]]
+    )
     rows, taken = log.rows[transitions], np.asarray(log.actions)[transitions]
-    inputs = np.hstack([log.states[rows], log.states[rows + 1], taken if taken.ndim == 2 else signals.levels[taken]])
+    inputs = np.hstack(
+        [log.states[rows], log.states[rows + 1], taken if taken.ndim == 2 else signals.levels[taken]]
+    )
     rewards, last = np.asarray(log.rewards)[transitions], log.terminal[transitions]
-    statistics = np.array([[_statistics(rewards[own][last[own] == side]) for side in (0, 1)] for own, _ in dataset.splits])
+    statistics = np.array(
+        [[_statistics(rewards[own][last[own] == side]) for side in (0, 1)] for own, _ in dataset.splits]
+    )
     mean, spread = statistics[:, last.astype(int), :2].transpose(2, 0, 1)
-    scaled = ((inputs - scaling[0]) / scaling[1]).clip(-CLIP, CLIP), (rewards - mean) / np.where(spread > 0, spread, 1), last
+    scaled = (
+        ((inputs - scaling[0]) / scaling[1]).clip(-CLIP, CLIP),
+        (rewards - mean) / np.where(spread > 0, spread, 1),
+        last,
+    )
     features, targets, ends = (torch.tensor(array, dtype=torch.float32, device=device) for array in scaled)
     layers = layer_table(stack(inputs.shape[1], HIDDEN, settings.layers, 3))
 
@@ -53,13 +65,17 @@ def fit_outcomes(model: Model, signals: Signals, seed: int, device: str) -> None
         outputs = training.mlp(training.unpack(weights, layers), training.rows_of(features, batch))
         ended = training.rows_of(ends, batch)
         errors = outputs[..., REWARD].lerp(outputs[..., LAST_REWARD], ended) - targets.gather(1, batch)
-        surprise = torch.nn.functional.binary_cross_entropy_with_logits(outputs[..., TERMINATION], ended, reduction="none")
+        surprise = torch.nn.functional.binary_cross_entropy_with_logits(
+            outputs[..., TERMINATION], ended, reduction="none"
+        )
         return (errors.square() + surprise).mean(1)
 
     initial = initial_weights(layers, model.copies, np.random.default_rng(seed))
     job = training.TrainingJob(layers, initial, dataset.splits, min(UPDATES, 100 + len(transitions) // 4))
     weights, model.notes["history"] = training.train(job, loss, settings, seed, lambda share: None, device)
-    model.store("outcomes", OutcomeNetwork(weights, layers, scaling, statistics, log.terminated.any(keepdims=True)))
+    model.store(
+        "outcomes", OutcomeNetwork(weights, layers, scaling, statistics, log.terminated.any(keepdims=True))
+    )
 
 
 def _statistics(rewards: np.ndarray) -> list[float]:
@@ -75,7 +91,12 @@ def outcome_predictor(model: Model, copies: np.ndarray, step: Step) -> BoundKern
 
 @kernel
 def _predict(
-    network: OutcomeNetwork, copies: np.ndarray, step: Step, states: np.ndarray, actions: np.ndarray, random: np.ndarray
+    network: OutcomeNetwork,
+    copies: np.ndarray,
+    step: Step,
+    states: np.ndarray,
+    actions: np.ndarray,
+    random: np.ndarray,
 ) -> None:
     for run, copy in enumerate(copies):
         inputs = np.concatenate((states[run], step.next_states[run], actions[run]))
@@ -83,7 +104,9 @@ def _predict(
             inputs[i] = min(max((inputs[i] - network.scaling[0, i]) / network.scaling[1, i], -CLIP), CLIP)
         weights = network.weights[copy]
         outputs = mlp(weights, weights[:0], network.layers, inputs, 0.0, random, run)
-        ends = network.terminates[0] and draw(random, run) * (1 + np.exp(-np.float64(outputs[TERMINATION]))) < 1
+        ends = (
+            network.terminates[0] and draw(random, run) * (1 + np.exp(-np.float64(outputs[TERMINATION]))) < 1
+        )
         mean, spread, lowest, highest = network.rewards[copy, int(ends)]
         step.rewards[run] = min(max(mean + spread * outputs[int(ends)], lowest), highest)
         step.terminated[run] = ends

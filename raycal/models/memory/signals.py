@@ -54,7 +54,10 @@ class Signals:
         log, states = self.split.log, self.split.task.scaling
         centre, radius = [states.centre[self.columns]], [states.radius[self.columns]]
         if self.categorical:
-            centre, radius = [*centre, np.zeros(self.levels.shape[1])], [*radius, np.ones(self.levels.shape[1])]
+            centre, radius = (
+                [*centre, np.zeros(self.levels.shape[1])],
+                [*radius, np.ones(self.levels.shape[1])],
+            )
         elif log.actions is not None:
             actions = Scaling.fit(log.taken_values)
             centre, radius = [*centre, actions.centre], [*radius, actions.radius]

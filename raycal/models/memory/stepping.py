@@ -66,7 +66,9 @@ class MemoryDynamics(Dynamics):
         self._levels = signals.levels.astype(np.float32)
         self._unseen = np.bincount(log.actions, minlength=len(self._levels)) == 0 if log.discrete else None  # type: ignore[arg-type]
         scaling = np.stack([signals.scaling.centre, signals.scaling.radius])
-        layout = tuple(map(read_only, (signals.columns, scaling, np.stack([model.task.low, model.task.high]))))
+        layout = tuple(
+            map(read_only, (signals.columns, scaling, np.stack([model.task.low, model.task.high])))
+        )
         self._step = BoundKernel(_step, self._fitted, layout, self._runs, self.buffers)
         self._outcomes = outcome_predictor(model, copies, self.buffers)
 

@@ -61,7 +61,9 @@ def through(valve: np.ndarray, series: Series, signal: int) -> np.ndarray:
 
 def fit_valve(series: Series, signal: int, structures: dict[int, list[Term]]) -> np.ndarray:
     """From the output, among those with these `structures`, on which the action has the clearest effect."""
-    fits = [_Fit(series, signal, output, terms) for output, terms in structures.items() if terms[signal].order]
+    fits = [
+        _Fit(series, signal, output, terms) for output, terms in structures.items() if terms[signal].order
+    ]
     if not fits:
         return IDEAL
     fit = max(fits, key=lambda each: each.cost_without - each.cost(IDEAL))
@@ -95,7 +97,9 @@ class _Fit:
 
     def _linear(self, valve: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The action's parameters, and the errors."""
-        inputs = self._unexplained(filtered(through(valve, self._series, self._signal), self._basis, self._rows))
+        inputs = self._unexplained(
+            filtered(through(valve, self._series, self._signal), self._basis, self._rows)
+        )
         parameters = least_squares(inputs, self._targets)
         return parameters, self._targets - inputs @ parameters
 
@@ -141,7 +145,9 @@ class _Fit:
             response = self._basis @ parameters[:, None]
             inputs = self._unexplained(np.hstack([filtered(hat, response, self._rows) for hat in hats]))
             penalty = np.square(errors).mean() * bends.T @ bends
-            _, freedom, curve = min((self._smoothed(inputs, weight * penalty) for weight in SMOOTHNESS), key=lambda fit: fit[0])
+            _, freedom, curve = min(
+                (self._smoothed(inputs, weight * penalty) for weight in SMOOTHNESS), key=lambda fit: fit[0]
+            )
             values = np.interp(opened, knots, curve)
             if not values.std():
                 return straight

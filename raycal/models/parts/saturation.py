@@ -48,7 +48,9 @@ def state_limits(log: Log) -> np.ndarray:
     edges = np.array([log.states.min(0), log.states.max(0)])
     limits = edges + MAX_EXCESS * np.outer([-1, 1], edges[1] - edges[0]).astype(np.float32)
     rows = log.rows[:: log.transitions // MAX_SEARCHED + 1]
-    for column, before, after in zip(range(edges.shape[1]), log.states[rows].T, log.states[rows + 1].T, strict=True):
+    for column, before, after in zip(
+        range(edges.shape[1]), log.states[rows].T, log.states[rows + 1].T, strict=True
+    ):
         few_levels = len(np.unique(after[:1000])) <= FEW_LEVELS and len(np.unique(after)) <= FEW_LEVELS
         for side, sign in enumerate((-1, 1)):
             if few_levels or _piles_up(sign * before, sign * after, sign * edges[side, column]):
@@ -63,4 +65,6 @@ def _piles_up(before: np.ndarray, after: np.ndarray, top: float) -> bool:
         return bool(at_top.all())
     beside = after[~at_top].max()
     arrivals = before[at_top & (before < top)]
-    return bool(at_top.sum() >= 3 * np.sum(after == beside) and 2 * np.sum(arrivals < beside) >= len(arrivals))
+    return bool(
+        at_top.sum() >= 3 * np.sum(after == beside) and 2 * np.sum(arrivals < beside) >= len(arrivals)
+    )

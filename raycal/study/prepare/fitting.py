@@ -14,10 +14,11 @@ from raycal.files import replacing, write_text
 from raycal.logs.log import Log
 from raycal.models.kinds import load_model, timed_fit
 from raycal.models.model import Model
+from raycal.quality.selection import AUTO, Selection
 from raycal.records import Evidence, Params
 from raycal.report.formatting import listed
 from raycal.report.terminal import Terminal
-from raycal.study.prepare.model_selection import AUTO, gather_evidence
+from raycal.study.prepare.model_selection import gather_evidence
 from raycal.study.prepare.run_config import RunConfig
 from raycal.study.settings import StudySettings
 from raycal.study.storage.folder import MANIFEST, fingerprint, log_fingerprint, read_manifest
@@ -36,13 +37,27 @@ class Fitter:
         """The models to run in, and the evidence on them. A resumed study keeps the choice that it made."""
         stored = read_manifest(self.out).get("about", {}).get("evidence") if self.resuming else None
         evidence = stored and Evidence.from_data(stored, self.out / MANIFEST)
-        fitted = [self.fit(model) for model in models if not evidence or model.kind in evidence.used]
-        evidence = evidence or gather_evidence(fitted, self.study.model == [AUTO], self.study.seed)
+        offered = {model.kind: model for model in models}
+        if evidence:
+            fitted = {kind: self.fit(offered[kind]) for kind in evidence.used}
+        else:
+            auto, selection = (
+                self.study.model == [AUTO],
+                Selection(lambda kind: self.fit(offered[kind]), self.study.seed),
+            )
+            if auto:
+                selection.add_as_needed(list(offered))
+            for kind in () if auto else offered:
+                selection.add(kind)
+            fitted, evidence = (
+                selection.models,
+                gather_evidence(selection, list(offered), auto, self.study.seed),
+            )
         if evidence.auto:
             self.terminal.say(f"Model: auto chose {listed(evidence.used)}")
             for test in evidence.kinds:
                 self.terminal.say(f"  - {test.kind} {test.why}")
-        return [model for model in fitted if model.kind in evidence.used], evidence
+        return [fitted[kind] for kind in evidence.used], evidence
 
     def fit(self, model: Model) -> Model:
         """Unless this study, or one beside it, has fitted the same already."""

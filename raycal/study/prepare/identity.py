@@ -105,6 +105,7 @@ def describe(
             observations=list(log.columns),
             scaling="scaling.json" if config.agent.scaled else None,
             weights="pretrained.npz" if study.pretrain else None,
+            past=list(task.past.names) if task.past else [],
         ),
         search=study.search or design.plan.search,
         space=space_to_data(design.space),

@@ -35,6 +35,7 @@ def best_yaml(conditions: Conditions, best: Params, arguments: Params) -> str:
     tuned = f"# Tuned for runs of {conditions.steps:,} steps"
     tuned += f" of {conditions.period_s:g} s" if conditions.period_s else ""
     tuned += ", on observations scaled by scaling.json" if conditions.scaling else ", in the log's own units"
+    tuned += ", with its features of the past" if conditions.past else ""
     tuned += f", starting from {conditions.weights}" if conditions.weights else ""
     return f"{tuned}.\n{'' if arguments == best else NOT_PLAIN}{to_yaml(best)}"
 

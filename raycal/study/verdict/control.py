@@ -4,29 +4,40 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from raycal.models.model import Model
-from raycal.quality.actions import action_coverage, excitation
-from raycal.quality.holdout import control_error, main_ood_region
+from raycal.quality.actions import FIXED_ACTIONS, action_coverage, excitation, setpoints_move
+from raycal.quality.holdout import main_ood_region
 from raycal.quality.outcomes import count_outcomes
+from raycal.quality.step_response import measure_responses
 from raycal.records import About, ActionEvidence, Check, Status
 from raycal.report.formatting import counted, listed
 from raycal.study.verdict.models import check_rollouts
 
-FIXED_ACTIONS, NARROW_ACTIONS = 0.02, 0.05  # of an action's variation that the state does not foretell
+# Shares of an action's variation that the state does not foretell.
+NARROW_ACTIONS, OPEN_LOOP = 0.05, 0.5
+AGREE, DISAGREE = 0.25, 0.75  # the step responses' disagreement
 FEW_TRANSITIONS = 10
 FEW_OUTCOMES = 5
 USELESS_ERROR = 1.5
-
-held_out_error = control_error
+EXCITE = "Log step tests, setpoint changes, or a period with random changes added to the controller's output."
 
 
 def measure(models: Sequence[Model], seed: int) -> dict[str, Any]:
     """This task's fields of `Evidence`."""
     log, task = models[0].log, models[0].task
-    freedom = excitation(log, task.scaling)
+    responses, disagreement = measure_responses(models)
+    actions = ActionEvidence(
+        discrete=log.discrete,
+        coverage=action_coverage(log),
+        freedom=excitation(log, task.scaling),
+        setpoints_move=setpoints_move(log),
+        responses=responses,
+        disagreement=disagreement if log.continuing else {},
+    )
+    ends_outside = not all(model.goes_on for model in models)  # one such step then ends an episode
     return {
-        "episode_length": None if log.continuing else log.transitions / log.episodes,
-        "forfeit": task.forfeit_reward,
-        "actions": ActionEvidence(discrete=log.discrete, coverage=action_coverage(log), freedom=freedom),
+        "episode_length": log.transitions / log.episodes if ends_outside and not log.continuing else None,
+        "forfeit": task.forfeit_reward if ends_outside else None,
+        "actions": actions,
         "outcomes": count_outcomes(log),
         "exit": next(filter(None, (main_ood_region(model, seed) for model in models)), None),
     }
@@ -59,13 +70,14 @@ def _actions(actions: ActionEvidence, transitions: int) -> Check:
             f"The log has only one value of {listed(constant)} in {transitions:,} transitions, so it cannot "
             f"show what any other would do. Log {others} too."
         )
+    elif actions.disagreement and least < OPEN_LOOP and (actions.setpoints_move or not fixed):
+        return _closed_loop(actions.disagreement)
     elif least < NARROW_ACTIONS:
         status = status if fixed else "doubtful"
         narrow = [name for name, share in freedom.items() if (share or 0) < NARROW_ACTIONS]
         text = (
             f"The state fixes {listed(narrow)}, as under a controller: only {least:.1%} of its variation is "
-            "free, so the log hardly tells an action's effect from the state's. Log step tests, or a period "
-            "with random changes added to the controller's output."
+            f"free, so the log hardly tells an action's effect from the state's. {EXCITE}"
         )
     elif rare:
         text = (
@@ -76,6 +88,18 @@ def _actions(actions: ActionEvidence, transitions: int) -> Check:
         status = "pass"
         text = f"The log shows the actions' effects: {least:.0%} of their variation is free of the state."
     return Check("actions", status, least, text)
+
+
+def _closed_loop(disagreement: dict[str, float]) -> Check:
+    """Something besides feedback moved the actions. Whether that was enough shows in the step responses."""
+    action = max(disagreement, key=disagreement.__getitem__)
+    worst = disagreement[action]
+    if worst <= AGREE:
+        text = f"The log shows the actions' effects: the models' step responses agree to within {worst:.0%}."
+        return Check("actions", "pass", worst, text)
+    status: Status = "unsupported" if min(disagreement.values()) > DISAGREE else "doubtful"
+    text = f"The models' responses to a step in {action} differ by {worst:.0%}, so its effect is unsure."
+    return Check("actions", status, worst, f"{text} {EXCITE}")
 
 
 def _outcome(count: int | None) -> Check:

@@ -13,7 +13,7 @@ from raycal.study.verdict.pick import check_edges, check_outside, check_schedule
 from raycal.study.verdict.ranking import check_ranking
 from tuners.outcome import Outcome
 
-# Each has `held_out_error`, `measure` and `checks`.
+# Each has `measure` and `checks`.
 TASK_CHECKS: dict[str, ModuleType] = {"discrete": control, "continuous": control, "prediction": prediction}
 TITLES = {
     "finished": "The study ran to its end",

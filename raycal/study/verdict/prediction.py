@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from raycal.models.model import Model
-from raycal.quality.holdout import prediction_error
 from raycal.records import About, Check, HalfErrors
 from raycal.report.formatting import settings_text
 from raycal.study.verdict.models import check_rollouts
@@ -12,8 +11,6 @@ from raycal.study.verdict.models import check_rollouts
 MAX_PASSES = 1.25  # of a run over its copy's rows
 DRIFT_LOSS = 0.1
 TOO_SHORT = "as they are too short to score. Log more"
-
-held_out_error = prediction_error
 
 
 def measure(models: Sequence[Model], seed: int) -> dict[str, Any]:
