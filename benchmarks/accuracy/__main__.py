@@ -12,7 +12,7 @@ from benchmarks.common import SET_ASIDE, markdown
 from raycal.testbeds.loops.catalogue import PLANTS
 from raycal.testbeds.loops.plant import Plant
 
-ARX, TANKS = "arx", "CascadedTanks"
+ARX, TANKS = "plain ARX", "CascadedTanks"
 
 
 def simulators(
@@ -53,8 +53,8 @@ def targets(errors: pd.DataFrame) -> pd.DataFrame:
 @click.option("--set-aside", is_flag=True, help="Also measure the set-aside loops.")
 @click.option("--seed", default=0, help="Of the logs and the moves.")
 def main(kinds: tuple[str, ...], only: tuple[str, ...], set_aside: bool, seed: int) -> None:
-    """Measure these KINDS of model (by default auto) beside a plain ARX. `arx` alone fits no other."""
-    fitted = [kind for kind in kinds or ["auto"] if kind != ARX]
+    """Measure these KINDS of model (by default auto) beside a plain ARX."""
+    fitted = kinds or ["auto"]
     names = [name for name in [*PLANTS, TANKS] if any(fnmatch(name, glob) for glob in only or "*")]
     for title, aside in {"Design": False, "Set-aside": True}.items():
         plants = [PLANTS[name] for name in names if name in PLANTS and (name in SET_ASIDE) == aside]

@@ -1,7 +1,7 @@
-"""Models with memory, which find their own lags and dead time: a linear one, and one with a nonlinear part."""
+"""The linear model with memory, which finds its own lags and dead time."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -9,18 +9,16 @@ from threadpoolctl import threadpool_limits
 
 from raycal.models.dynamics import Dynamics
 from raycal.models.memory.equations import Equation
-from raycal.models.memory.lags import LagSearch, Term
-from raycal.models.memory.nonlinear import fit_nonlinear
+from raycal.models.memory.lags import LagSearch, Term, lags_of
 from raycal.models.memory.outcomes import fit_outcomes
 from raycal.models.memory.signals import Series, Signals
-from raycal.models.memory.stepping import Fitted, MemoryDynamics
+from raycal.models.memory.stepping import Fitted, Memory, MemoryDynamics, Noise, follow
 from raycal.models.memory.valve import IDEAL, fit_valve, through
 from raycal.models.model import Model, ModelSettings, OnProgress
 from raycal.models.parts.saturation import state_limits
 
 MAX_VALVES = 4  # a robot's many actions are no valves, and each would take a search
 MAX_RESIDUALS = 10_000
-Structure = list[tuple[list[int], list[Term]]]  # groups of outputs, each with the terms that it shares
 
 
 class ArxSettings(ModelSettings):
@@ -30,9 +28,12 @@ class ArxSettings(ModelSettings):
     valves: bool = Field(True, description="Look for each action's stiction, speed limit and curve.")
 
 
-class NarxSettings(ArxSettings):
-    units: int = Field(6, ge=1, le=64, description="Tanh units in each network.")
-    horizon: int = Field(50, ge=1, le=1000, description="The steps of a simulation in training.")
+class Structure(NamedTuple):
+    """How one copy reads its rows."""
+
+    valves: np.ndarray  # [action signals, a valve's numbers]
+    series: Series  # with each action as it comes through its valve
+    groups: list[tuple[list[int], list[Term]]]  # outputs, and the terms that they share
 
 
 class Arx(Model):
@@ -50,108 +51,88 @@ class Arx(Model):
     def signals(self) -> Signals:
         return Signals(self)
 
-    def fit(self, seed: int, progress: OnProgress, device: str) -> None:
-        self.arrays["state_limits"] = state_limits(self.log)
-        equations, valves, residuals, self.notes["lags"] = [], [], [], []
-        with threadpool_limits(1):  # the matrices are small, and a fit must not depend on the cores
-            for copy in range(self.copies):
-                series, structure, own = self._identify(Series.of(self.signals, copy, self.settings.max_lag))
-                rng = np.random.default_rng([seed, copy])
-                equation = Equation.joined(
-                    [(each[0], self._equation(series, *each, rng)) for each in structure]
-                )
-                equations.append(equation)
-                valves.append(own)
-                residuals.append(self._residuals(series, equation))
-                self.notes["lags"].append(self._describe(structure))
-                progress((copy + 1) / self.copies)
-        fitted = Fitted.of(equations, valves, residuals)
-        self.store("memory", fitted)
-        self.notes["memory"] = fitted.lags
-        fit_outcomes(self, self.signals, seed, device)
-
     def dynamics(self, copies: np.ndarray) -> Dynamics:
         return MemoryDynamics(self, self.signals, copies)
 
-    def _identify(self, series: Series) -> tuple[Series, Structure, np.ndarray]:
-        """The series with each action as the plant gets it, the lags to read of it, and the valves."""
-        signals, structure = self.signals, self._structure(series)
-        actions = range(len(signals.columns), series.values.shape[1])
-        valves = np.tile(IDEAL, (len(actions), 1))
-        if self.settings.valves and not signals.categorical and len(actions) <= MAX_VALVES:
-            single = {outputs[0]: terms for outputs, terms in structure if len(outputs) == 1}
-            for valve, signal in zip(valves, actions, strict=True):
-                valve[:] = fit_valve(series, signal, single)
-                series = series.with_signal(signal, through(valve, series, signal))
-        return series, self._structure(series) if (valves != IDEAL).any() else structure, valves
+    def fit(self, seed: int, progress: OnProgress, device: str) -> None:
+        self.arrays["state_limits"] = state_limits(self.log)
+        equations, valves, residuals = [], [], []
+        self.notes |= {"lags": [], "memory": 1}
+        with threadpool_limits(1):  # the matrices are small, and a fit must not depend on the cores
+            for copy in range(self.copies):
+                series = Series.of(self.signals, copy, self.settings.max_lag)
+                structure, parts = self.fit_copy(self._structures(series), np.random.default_rng([seed, copy]))
+                equations.append(Equation.joined([(outputs, parts[outputs[0]]) for outputs, _ in structure.groups]))
+                valves.append(structure.valves)
+                residuals.append(self._residuals(series, equations[-1], structure.valves))
+                self.notes["lags"].append(self._describe(structure))
+                self.notes["memory"] = max(self.notes["memory"], *(lags_of(terms) for _, terms in structure.groups))
+                progress((copy + 1) / self.copies)
+        self.store("equations", Fitted.of(equations, valves, self.output_limits, self.signals.idle))
+        self.store("noise", Noise(np.concatenate(residuals, dtype=np.float32), np.cumsum([0, *map(len, residuals)])))
+        fit_outcomes(self, self.signals, seed, device)
 
-    def _structure(self, series: Series) -> Structure:
-        signals, search = self.signals, LagSearch(series, self.signals.outputs)
-        others = [output for output in range(signals.outputs) if output not in signals.key_outputs]
-        place, structure = np.arange(series.values.shape[1]), []
-        searched = (place < len(signals.columns)) | (self.log.delay == 0)  # --delay settles the actions'
-        for outputs in filter(None, [*([output] for output in signals.key_outputs), others]):
-            structure.append((outputs, search.best_terms(outputs, searched & ~np.isin(place, outputs))))
-        return structure
+    def fit_copy(self, structures: list[Structure], rng: np.random.Generator) -> tuple[Structure, dict[int, Equation]]:
+        """One of the structures, and the equation of each of its groups, by the group's first output."""
+        structure = structures[-1]
+        return structure, {outputs[0]: self.linear(structure.series, outputs, terms) for outputs, terms in structure.groups}
 
-    def _equation(
-        self, series: Series, outputs: list[int], terms: list[Term], rng: np.random.Generator
-    ) -> Equation:
-        rows = series.usable
+    def linear(self, series: Series, outputs: list[int], terms: list[Term]) -> Equation:
+        rows, (low, high) = series.rows(lags_of(terms)), self.output_limits[outputs].T
         # A step that ends at a stop does not show how far the output would have gone.
-        arrivals, limits = series.values[rows[:, None] + 1, outputs], self._limits[:, outputs]
-        free = ((limits[0] + 1e-6 < arrivals) & (arrivals < limits[1] - 1e-6)).all(1)
-        return Equation.linear(series, terms, outputs, rows[free] if free.mean() > 0.5 else rows)
+        arrivals = series.values[rows[:, None] + 1, outputs]
+        free = ((low + 1e-6 < arrivals) & (arrivals < high - 1e-6)).all(1)
+        return Equation.arx(series, terms, outputs, rows[free] if free.mean() > 0.5 else rows)
+
+    def may_be_delayed(self, outputs: list[int]) -> np.ndarray:
+        """bool [signals]. An output's own past has no dead time, and --delay settles the actions'."""
+        place = np.arange(len(self.signals.scaling.centre))
+        return ~np.isin(place, outputs) & ((place < len(self.signals.columns)) | (self.log.delay == 0))
 
     @property
-    def _limits(self) -> np.ndarray:
-        """[2, outputs], scaled."""
+    def output_limits(self) -> np.ndarray:
+        """[outputs, 2], scaled."""
         signals, count = self.signals, self.signals.outputs
         limits = self.arrays["state_limits"][:, signals.columns[:count]]
-        return (limits - signals.scaling.centre[:count]) / signals.scaling.radius[:count]
+        return ((limits - signals.scaling.centre[:count]) / signals.scaling.radius[:count]).T
 
-    def _residuals(self, series: Series, equation: Equation) -> np.ndarray:
-        rows, count = series.sample(MAX_RESIDUALS), self.signals.outputs
-        predicted = (series.values[rows, :count] + equation.changes(series, rows)).clip(*self._limits)
-        residuals = series.values[rows + 1, :count] - predicted
+    def _structures(self, series: Series) -> list[Structure]:
+        """The one with ideal valves, and then one with those that the log shows, if it does."""
+        actions = range(len(self.signals.columns), series.values.shape[1])
+        plain = Structure(np.tile(IDEAL, (len(actions), 1)), series, self._groups(series))
+        if not self.settings.valves or self.signals.categorical or len(actions) > MAX_VALVES:
+            return [plain]
+        valves, single = plain.valves.copy(), {own[0]: terms for own, terms in plain.groups if len(own) == 1}
+        for valve, signal in zip(valves, actions, strict=True):
+            valve[:] = fit_valve(series, signal, single)
+            series = series.with_signal(signal, through(valve, series, signal))
+        return [plain, Structure(valves, series, self._groups(series))] if (valves != IDEAL).any() else [plain]
+
+    def _groups(self, series: Series) -> list[tuple[list[int], list[Term]]]:
+        key, search = self.signals.key_outputs, LagSearch(series, self.signals.outputs)
+        groups = [*([output] for output in key), [i for i in range(self.signals.outputs) if i not in key]]
+        return [(own, search.best_terms(own, self.may_be_delayed(own))) for own in groups if own]
+
+    def _residuals(self, series: Series, equation: Equation, valves: np.ndarray) -> np.ndarray:
+        fitted = Fitted.of([equation], [valves], self.output_limits, self.signals.idle)
+        memory = Memory.empty(fitted, np.zeros(1, np.int64), series.values.shape[1])
+        rows = series.rows(series.lags.max(), MAX_RESIDUALS)
+        followed = np.flatnonzero(series.logged)
+        first = (series.age[followed] == 0) | ~series.logged[followed - 1]
+        predicted = follow(fitted, memory, 0, np.ascontiguousarray(series.values[followed]), first)
+        residuals = series.values[rows + 1, : self.signals.outputs] - predicted[followed.searchsorted(rows)]
         return residuals - residuals.mean(0)  # an integrator would add up the least bias
 
     def _describe(self, structure: Structure) -> dict[str, dict[str, Any]]:
-        """For each output, the first and last lag that it reads of each signal."""
+        """For each key output, the first and the last lag that its linear model reads of each signal."""
         log, signals = self.log, self.signals
-        names = [log.columns[column] for column in signals.columns]
-        names += (
-            [f"action {i + 1}" for i in range(signals.levels.shape[1])]
-            if signals.categorical
-            else log.action_columns
-        )
+        choices = [f"action {i + 1}" for i in range(signals.levels.shape[1])]
+        names = [*(log.columns[i] for i in signals.columns), *(choices if signals.categorical else log.action_columns)]
         return {
             names[output]: {
-                name: [term.dead_time, len(term.basis) - 1]
-                for name, term in zip(names, terms, strict=True)
-                if term.order
+                name: [term.dead_time, len(term.basis) - 1] for name, term in zip(names, terms, strict=True) if term.order
             }
-            for outputs, terms in structure
+            for outputs, terms in structure.groups
             for output in outputs
             if output in signals.key_outputs
         }
-
-
-class Narx(Arx):
-    """The same, and small networks learn what that leaves of the key outputs."""
-
-    kind = "narx"
-    settings_class: ClassVar[type[ArxSettings]] = NarxSettings
-
-    @staticmethod
-    def fit_seconds(rows: int, columns: int, copies: int) -> float:
-        return Arx.fit_seconds(rows, columns, copies) + copies * min(columns, 4) * 0.3
-
-    def _equation(
-        self, series: Series, outputs: list[int], terms: list[Term], rng: np.random.Generator
-    ) -> Equation:
-        settings, output, learned = self.settings, outputs[0], None
-        if output in self.signals.key_outputs:
-            limits = self._limits[:, output].copy()
-            learned = fit_nonlinear(series, terms, output, limits, settings.units, settings.horizon, rng)
-        return learned or super()._equation(series, outputs, terms, rng)

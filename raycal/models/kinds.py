@@ -20,7 +20,7 @@ MODELS = {
     "laplacian-knn": "raycal.models.laplacian:LaplacianKnn",
     "local-knn": "raycal.models.local_knn:LocalKnn",
     "arx": "raycal.models.arx:Arx",
-    "narx": "raycal.models.arx:Narx",
+    "state-space": "raycal.models.state_space:StateSpaceModel",
     "mlp": "raycal.models.neural:Mlp",
     "gru": "raycal.models.neural:Gru",
     "ensemble": "raycal.models.neural:Ensemble",

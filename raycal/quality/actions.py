@@ -95,7 +95,7 @@ class _Fold:
         predictions = [actions[known][self.near].mean(1), _linear_rule(states, actions, known)[0][tested]]
         shares = [np.square(prediction - true).mean() / spread for prediction in predictions]
 
-        resolution = _resolution(actions)
+        resolution = _resolution(actions, MAX_CLASSES)
         changes = np.square(true - before[tested]) * self.whole[tested]
         if changes.any():  # a controller with integral action is a rule for the action's change
             past = np.column_stack([*self.states, before / np.sqrt(spread)])
@@ -103,7 +103,7 @@ class _Fold:
             predictions.append(foretold[tested])
             misses = np.square(predictions[-1] - true) * self.whole[tested]
             rounding = (
-                np.square(gains[:-1] * [_resolution(own) for own in past.T]).sum() + resolution**2
+                np.square(gains[:-1] * [_resolution(own, 2) for own in past.T]).sum() + resolution**2
             ) / 12
             shares.append(max(0, misses.mean() - ROUNDING * rounding) / min(changes.mean(), spread))
 
@@ -129,10 +129,10 @@ def _neighbours(points: np.ndarray, queries: np.ndarray) -> np.ndarray:
     return np.argpartition(distances, NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
 
 
-def _resolution(values: np.ndarray) -> float:
-    """The step to which a column was rounded; 0 for one with a few levels, which are its real values."""
+def _resolution(values: np.ndarray, few: int) -> float:
+    """The step to which a column was rounded; 0 for one with `few` levels, which are its real values."""
     levels = np.unique(values)
-    return float(np.diff(levels).min()) if len(levels) > MAX_CLASSES else 0.0
+    return float(np.diff(levels).min()) if len(levels) > few else 0.0
 
 
 def _with_ones(inputs: np.ndarray) -> np.ndarray:

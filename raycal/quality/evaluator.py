@@ -175,7 +175,7 @@ class ModelEvaluator:
         recorded = Transitions(*map(np.concatenate, zip(*runs, strict=True)))
         actions = recorded.actions
         if self.log.actions is not None and actions.ndim == 2:  # the first three, each as low or high
-            middle = (self.log.actions.min(0) + self.log.actions.max(0)) / 2
+            middle = self.log.action_bounds.mean(0)
             actions = np.packbits((actions > middle)[:, :3], axis=1)[:, 0]
         states, next_states = recorded.states[:, self.mdp_columns], recorded.next_states[:, self.mdp_columns]
         return [MDP.count(grid, states, actions, next_states) for grid in self.grids.values()]

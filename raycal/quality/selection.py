@@ -20,7 +20,7 @@ from raycal.tasks.kinds import task_for
 AUTO = "auto"
 MAX_KINDS = 2  # that share the runs
 # Each family's quicker kind is fitted first. The slower one is left out if the other family leads by far.
-WITH_MEMORY, MARKOV = ("arx", "narx"), ("local-knn", "mlp")
+WITH_MEMORY, MARKOV = ("arx", "state-space"), ("local-knn", "mlp")
 FAR, NOISE = 1.5, 0.02  # a ratio of held-out errors, and a difference in them that means nothing
 # Models with memory are preferred up to this ratio to the others' error. A plant is seldom Markov, and a
 # robot's episodes mostly are.

@@ -1,7 +1,7 @@
 """How a model answers a step in each action: the open-loop test that a plant's log may never have had."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -145,7 +145,7 @@ def measure_responses(models: Sequence[Model]) -> tuple[list[StepResponse], dict
             for model, curves in zip(models, everything[:, :, i, :, output], strict=True):
                 fit = FirstOrder.fit(curves.mean(0))._asdict()
                 points = [[float(f"{value:.4g}") for value in curve] for curve in curves[:, shown - 1]]
-                names = {"action": action, "column": log.columns[output], "kind": model.kind}
+                names: dict[str, Any] = {"action": action, "column": log.columns[output], "kind": model.kind}
                 records.append(StepResponse(**names, **fit, steps=shown.tolist(), curves=points))
     return records, disagreements
 

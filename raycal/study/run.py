@@ -25,7 +25,7 @@ from raycal.study.result import Result
 from raycal.study.settings import StudySettings
 from raycal.study.snapshot import redraw_report
 from raycal.study.stages import Design, StageResults, tune, validate
-from raycal.study.storage.folder import fingerprint, lock_folder, update_manifest
+from raycal.study.storage.folder import fingerprint, is_scored_differently, lock_folder, update_manifest
 from raycal.study.storage.journal import Journal
 from raycal.study.storage.outputs import best_yaml, write_results
 from raycal.study.storage.study_file import to_yaml
@@ -40,7 +40,8 @@ def run_study(study: StudySettings) -> Result:
     with _plain_errors():
         attempt = StudyRun(study)
         with lock_folder(attempt.out, attempt.identity, attempt.budget) as journal:
-            result = attempt.run(journal)
+            earlier = is_scored_differently(attempt.out, attempt.identity)  # and finished, or it was refused
+            result = Result.load(attempt.out) if earlier else attempt.run(journal)
     attempt.terminal.summary(result.record)
     attempt.terminal.say(f"Results are in {result.out}")
     return result

@@ -14,7 +14,7 @@ class ControlTask(Task):
     baseline_parts = {"score": 1.0, "last": 0.2}  # noqa: RUF012
     horizon_name = "the time limit"
     default_steps = 10_000
-    auto_models = ("narx", "arx", "local-knn", "mlp", "knn")
+    auto_models = ("state-space", "arx", "local-knn", "mlp", "knn")
 
     @property
     def default_agent(self) -> str:

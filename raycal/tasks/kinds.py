@@ -5,7 +5,6 @@ from itertools import product
 import numpy as np
 from gymnasium import spaces
 
-from raycal.logs.actions import require_varied
 from raycal.logs.log import Log
 from raycal.logs.scaling import Scaling
 from raycal.tasks.control import ContinuingTask, EpisodicTask
@@ -15,7 +14,6 @@ from raycal.tasks.task import DEFAULT_GAMMA, OUTAGE_STEPS, Form, Task
 
 
 def task_for(log: Log, gamma: float = DEFAULT_GAMMA, outage_steps: int = OUTAGE_STEPS) -> Task:
-    require_varied(log)
     kind: type[Task] = ContinuingTask if log.continuing else EpisodicTask
     form: Form
     actions: spaces.Discrete | spaces.Box

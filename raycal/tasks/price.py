@@ -38,7 +38,9 @@ class Price(NamedTuple):
         patience = 0 if not goes_on else LOST_STEPS if pays or log.terminated.any() else NEVER
         ceiling = min(0.0, _low_mean(steps, episode[going]))
         return cls(
-            *map(np.array, (ceiling, patience, float(step_cost))),
+            np.array(ceiling),
+            np.array(patience),
+            np.array(float(step_cost)),
             _worst_sums(rewards, episode, log.time_limit or 1),
         )
 

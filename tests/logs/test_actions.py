@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
-from raycal import InputError, read_log
+from raycal import InputError, Study, read_log
 from raycal.logs.build import from_transitions
 from raycal.study.settings import StudySettings
 from raycal.study.storage.study_file import read_study_file
@@ -122,7 +122,7 @@ def test_a_log_of_one_action_is_refused():
     for attempt in (
         lambda: read_log(TABLE.assign(action=2)),
         lambda: control(FRAME.assign(Valve=5), range="Valve=0:100"),
-        lambda: task_for(built),
+        lambda: Study(log=built).run(),
     ):
         with pytest.raises(InputError, match="never changes"):
             attempt()

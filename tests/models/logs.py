@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
+import raycal
 from raycal.logs.log import Log
 
 
@@ -53,6 +55,24 @@ def cart_log(form, episodes=30, seed=0):
         log = assemble(paths, continuing=True, target="x0")
         return replace(log, rewards=log.states[1:, 0])
     return assemble(paths, actions, -np.ones(len(actions)), terminated)
+
+
+def loop_table(rows=3000, dead_time=8, valve=lambda position, command: command, setpoints=(45, 55), noise=0.05):
+    """A heater with a gain of 0.8 and a lag of 10 steps, under PI control. `valve` gives its next flow."""
+    rng, temp, load, integral, flows, table = np.random.default_rng(0), 50.0, 0.0, 50.0, [50.0] * (dead_time + 1), []
+    for setpoint in rng.uniform(*setpoints, rows).repeat(100)[:rows]:
+        reading, load = temp + noise * rng.normal(), 0.99 * load + 0.3 * noise * rng.normal()
+        move = 5 / (dead_time + 2) * (setpoint - reading)
+        table.append((reading, setpoint, integral + move))
+        flows.append(valve(flows[-1], integral + move))
+        integral += move / 10
+        temp += (50 + 0.8 * (flows[-1 - dead_time] - 50) + load - temp) * (1 - np.exp(-1 / 10))
+    time = pd.date_range("2024-01-01", periods=rows, freq="10s")
+    return pd.DataFrame(table, columns=["Temp", "SP", "Valve"]).assign(time=time)
+
+
+def loop_log(options=None, **plant):
+    return raycal.read_log(loop_table(**plant), action="Valve", setpoint={"Temp": "SP"}, **options or {})
 
 
 def one_step(model, transitions, copy=0):

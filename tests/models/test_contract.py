@@ -7,6 +7,7 @@ from functools import cache
 from pkgutil import resolve_name
 
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium.utils.env_checker import check_env
 
@@ -72,9 +73,12 @@ def test_passes_gymnasiums_checker(model):
     check_env(model.env(1), skip_render_check=True)
 
 
-def test_states_stay_finite_and_in_range_and_episodes_keep_the_time_limit(model):
+def test_states_stay_finite_and_in_the_observation_space_and_episodes_keep_the_time_limit(model):
     steps = roll(model, [0, 1, 2], [1, 2, 3], 300)
-    assert (steps.next_states >= model.task.low).all() and (steps.next_states <= model.task.high).all()
+    space = model.env().observation_space
+    assert (steps.next_states >= space.low).all() and (steps.next_states <= space.high).all()
+    past_the_log = ((steps.next_states < model.task.low) | (steps.next_states > model.task.high)).any(2)
+    assert (steps.outside | steps.terminated)[past_the_log].all()
     assert np.isfinite(steps.rewards).all()
     assert not (steps.terminated & steps.truncated).any()
     if model.log.continuing:
@@ -154,7 +158,7 @@ def test_a_copy_learns_nothing_from_its_block(kind):
         assert own < 1e-4 and other > 1e-2
 
 
-@pytest.mark.parametrize("kind", DISCRETE)
+@pytest.mark.parametrize("kind", [kind for kind in DISCRETE if unbounded(kind)])
 def test_an_action_logged_only_far_away_is_outside_the_data(kind):
     rng = np.random.default_rng(0)
     starts = np.r_[rng.uniform(0, 1, 200), rng.uniform(9, 10, 200)]
@@ -162,6 +166,18 @@ def test_an_action_logged_only_far_away_is_outside_the_data(kind):
     batch = raycal.fit(log, kind, **brief(kind)).batch([0] * 4, range(4))
     batch.reset_to(np.array([0, 0, 399, 399]))
     assert batch.step(np.array([0, 1, 0, 1])).outside.tolist() == [False, True, True, False]
+
+
+@pytest.mark.parametrize(("kind", "form"), [pair for pair in SUPPORTED if pair[0] in LEARNED and pair[1] != "prediction"])
+def test_simulates_a_table_without_reading_its_later_states(kind, form):
+    model = fitted(kind, form)
+    log, episode = model.log, np.flatnonzero(model.log.episode == model.log.lengths.argmax())[:14]
+    table = pd.DataFrame(log.states[log.rows[episode]], columns=log.columns).assign(u=log.taken_values[episode])
+    hidden = table.copy()
+    hidden.loc[6:, list(log.columns)] = np.nan
+    simulated, true = model.simulate(hidden, warmup=6), table[list(log.columns)]
+    pd.testing.assert_frame_equal(simulated[:6], true[:6])
+    assert (simulated - true)[6:].abs().mean().sum() < (true.iloc[5] - true)[6:].abs().mean().sum()
 
 
 def test_saves_and_loads_without_pickle(model, tmp_path):
@@ -223,7 +239,7 @@ def test_a_discrete_action_may_be_any_one_whole_number(action):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda: raycal.fit(cart_log("discrete"), "auto"), "Name one"),
+        (lambda: raycal.fit(cart_log("discrete"), "auto", hiden=8), "Did you mean 'hidden'"),
         (lambda: raycal.fit(cart_log("discrete"), seed=None), "seed must be a whole number"),
         (lambda: fitted("static", "discrete").vector_env(0), "at least one run"),
         (lambda: raycal.load_model("."), "models/KIND.npz"),

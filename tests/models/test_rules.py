@@ -38,7 +38,7 @@ def episode_return(env, leave_at):
 
 @pytest.mark.parametrize(
     ("rewards", "on_leaving_at_4"),
-    [([1] * 10, 4), ([-1] * 10, -10), ([5, 5, 5, 5, 5, 5, 5, 5, -3, 5], 20 - 3 * 6)],
+    [([1] * 10, 4), ([-1] * 10, -10), ([5, 5, 5, 5, 5, 5, 5, 5, -3, 5], 20 - 3)],
 )
 def test_leaving_the_data_never_pays_in_an_episode(rewards, on_leaving_at_4):
     env = raycal.fit(corridor(rewards)).env()

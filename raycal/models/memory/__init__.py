@@ -1,1 +1,1 @@
-"""What `arx` and `narx` are made of: lags and dead time, valves, and the nonlinear part."""
+"""What `arx` and `state-space` are made of: lags and dead time, valves, and the nonlinear part."""

@@ -1,49 +1,59 @@
-"""A fitted model with memory, as it is stored: filters over the signals' past, and one layer of tanh units."""
+"""The equations of a model with memory. For each output, with y its reading and e the error in foretelling it:
+
+    e[t]   = y[t] - x[t] - n[t]
+    x[t+1] = A x + C e + d[t] + filters over the signals' past + tanh units
+    d[t+1] = drift pole * d[t] + drift gain * e[t]      an unmeasured load
+    n[t+1] = noise pole * n[t] + noise gain * e[t]      coloured noise in the sensor
+
+That is a state-space model in innovations form. With A = C = 1 and no more, x + e is y, and it is an ARX model.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.signal import lfilter
 
-from raycal.models.memory.lags import Term, filtered, least_squares, regressors
+from raycal.kernels import kernel
+from raycal.models.memory.lags import Term, least_squares, regressors
 from raycal.models.memory.signals import Series
+
+ORDER = 4  # the lags of x and of e
+A, C, DRIFT_POLE, DRIFT_GAIN, NOISE_POLE, NOISE_GAIN = 0, ORDER, *range(2 * ORDER, 2 * ORDER + 4)
+COEFFICIENTS = NOISE_GAIN + 1
+X, E, DRIFT, NOISE = 0, ORDER, 2 * ORDER, 2 * ORDER + 1  # the parts of an output's state
+STATE = NOISE + 1
+ARX = np.isin(np.arange(COEFFICIENTS), [A, C]).astype(float)
+HORIZON = 100  # of a simulation that judges a fit
 
 
 class Equation(NamedTuple):
-    """The change of some outputs: the first filters give it, and tanh units on the others add to it."""
+    """For some outputs. The first filters are theirs, and the others are the tanh units'."""
 
+    coefficients: np.ndarray  # [outputs, COEFFICIENTS]
     filters: np.ndarray  # [lags, signals, outputs + units]
     biases: np.ndarray  # [outputs + units]
-    readout: np.ndarray  # [units, outputs]
+    units: np.ndarray  # [units, 4]: its output, its weight in that, and its weights on x and on x's change
 
     @classmethod
-    def linear(cls, series: Series, terms: list[Term], outputs: list[int], rows: np.ndarray) -> Self:
+    def arx(cls, series: Series, terms: list[Term], outputs: list[int], rows: np.ndarray) -> Self:
         weights = least_squares(regressors(series, terms, rows), series.changes(outputs, rows))
-        return cls(basis_of(terms, series) @ weights[:-1], weights[-1], np.zeros((0, len(outputs))))
+        filters = basis_of(terms, series) @ weights[:-1]
+        return cls(np.tile(ARX, (len(outputs), 1)), filters, weights[-1], np.zeros((0, 4)))
 
     @classmethod
     def joined(cls, parts: Sequence[tuple[list[int], Self]]) -> Self:
-        """One equation for all outputs, from those of the listed ones."""
-        outputs, units = sum(len(own) for own, _ in parts), sum(len(part.readout) for _, part in parts)
-        filters = np.zeros((*parts[0][1].filters.shape[:2], outputs + units))
-        biases, readout, first = np.zeros(outputs + units), np.zeros((units, outputs)), 0
+        """One equation for all outputs, from those of the listed ones. Only a lone output has units."""
+        outputs = sum(len(own) for own, _ in parts)
+        units = np.vstack([part.units + np.array([own[0], 0, 0, 0]) for own, part in parts])
+        filters = np.zeros((*parts[0][1].filters.shape[:2], outputs + len(units)))
+        coefficients, biases = np.zeros((outputs, COEFFICIENTS)), np.zeros(filters.shape[2])
+        first = outputs
         for own, part in parts:
-            hidden = first + np.arange(len(part.readout))
-            places = [*own, *(outputs + hidden)]
-            filters[..., places], biases[places] = part.filters, part.biases
-            readout[np.ix_(hidden, own)], first = part.readout, first + len(hidden)
-        return cls(filters, biases, readout)
-
-    def changes(self, series: Series, rows: np.ndarray) -> np.ndarray:
-        """[rows, outputs]: the one-step predictions."""
-        outputs = self.readout.shape[1]
-        sums = self.biases + apply_filters(self.filters, series, rows)
-        return sums[:, :outputs] + np.tanh(sums[:, outputs:]) @ self.readout
-
-
-def apply_filters(filters: np.ndarray, series: Series, rows: np.ndarray) -> np.ndarray:
-    """[rows, n], from filters [lags, signals, n]."""
-    return np.sum([filtered(values, filters[:, i], rows) for i, values in enumerate(series.values.T)], axis=0)
+            places = [*own, *range(first, first + len(part.units))]
+            coefficients[own], filters[..., places], biases[places] = part[:3]
+            first += len(part.units)
+        return cls(coefficients, filters, biases, units)
 
 
 def basis_of(terms: list[Term], series: Series) -> np.ndarray:
@@ -53,3 +63,37 @@ def basis_of(terms: list[Term], series: Series) -> np.ndarray:
         basis[: len(term.basis), signal, first : first + term.order] = term.basis
         first += term.order
     return basis
+
+
+def simulation_error(series: Series, terms: list[Term], output: int, rows: np.ndarray) -> float:
+    """The mean squared error of an ARX model in simulations along these rows, with other signals as logged."""
+    inputs, changes = regressors(series, terms, rows), series.changes([output], rows)[:, 0]
+    weights = least_squares(inputs, changes)
+    own = basis_of(terms, series)[: max(1, len(terms[output].basis)), output] @ weights[:-1]
+    own[0] += 1
+    horizon = min(HORIZON, len(rows))
+    errors = (inputs @ weights - changes)[: len(rows) // horizon * horizon].reshape(-1, horizon)
+    return float(np.square(lfilter([1], np.append(1, -own), errors)).mean())
+
+
+@kernel(inline="always")
+def start(state: np.ndarray, reading: float) -> None:
+    """At rest."""
+    for i in range(STATE):
+        state[i] = reading if i < E else 0.0
+
+
+@kernel(inline="always")
+def advance(coefficients: np.ndarray, state: np.ndarray, error: float, inputs: float, limits: np.ndarray) -> bool:
+    """One step, where `inputs` is what the filters and units give. False if x met one of its limits."""
+    for lag in range(ORDER - 1, 0, -1):
+        state[E + lag] = state[E + lag - 1]
+    state[E], following = error, inputs + state[DRIFT]
+    for i in range(2 * ORDER):
+        following += coefficients[i] * state[i]
+    for lag in range(ORDER - 1, 0, -1):
+        state[X + lag] = state[X + lag - 1]
+    state[X] = min(max(following, limits[0]), limits[1])
+    state[DRIFT] = coefficients[DRIFT_POLE] * state[DRIFT] + coefficients[DRIFT_GAIN] * error
+    state[NOISE] = coefficients[NOISE_POLE] * state[NOISE] + coefficients[NOISE_GAIN] * error
+    return state[X] == following

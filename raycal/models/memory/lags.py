@@ -41,6 +41,10 @@ def _hats(order: int) -> np.ndarray:
     )
 
 
+def lags_of(terms: list[Term]) -> int:
+    return max(1, *(len(term.basis) for term in terms))
+
+
 def regressors(series: Series, terms: list[Term], rows: np.ndarray) -> np.ndarray:
     """[rows, parameters]: those of each term in turn, then a column of ones."""
     parts = [filtered(values, term.basis, rows) for values, term in zip(series.values.T, terms, strict=True)]
@@ -63,10 +67,11 @@ def least_squares(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
 class LagSearch:
     """Works on the covariances of all lags, so that trying a structure takes no pass over the rows."""
 
-    def __init__(self, series: Series, outputs: int) -> None:
-        self._lags, self._outputs = series.lags, outputs
+    def __init__(self, series: Series, outputs: int, max_order: int = len(KNOTS)) -> None:
+        self._lags = series.lags
+        self._orders = np.minimum(np.searchsorted(KNOTS, series.lags, "right") - 1, max_order).tolist()
         self._starts = np.append(0, series.lags.cumsum())
-        rows = series.sample(int(max(MAX_PRODUCTS / self._starts[-1] ** 2, 4 * self._starts[-1])))
+        rows = series.rows(series.lags.max(), int(max(MAX_PRODUCTS / self._starts[-1] ** 2, 4 * self._starts[-1])))
         parts = [
             windows(values, rows, lags) for values, lags in zip(series.values.T, series.lags, strict=True)
         ]
@@ -75,17 +80,17 @@ class LagSearch:
         self._rows = len(rows)
         self._covariance = table.T @ table / len(rows) + JITTER * np.eye(table.shape[1])
 
-    def best_terms(self, outputs: list[int], delayed: np.ndarray) -> list[Term]:
+    def best_terms(self, outputs: list[int], delayed: np.ndarray, start: list[Term] | None = None) -> list[Term]:
         """For outputs that share one structure. Signals where `delayed` is true may have a dead time.
 
-        Each signal in turn gets its best term, given the others'. That starts from the full model, and
-        from one with no memory, which is the right one where the state is Markov.
+        Each signal in turn gets its best term, given the others'. That starts from the full model or from
+        `start`, and again from one with no memory, which is the right one where the state is Markov.
         """
         targets = self._starts[-1] + np.array(outputs)
-        full = [Term(0, int(np.searchsorted(KNOTS, lags, "right")) - 1) for lags in self._lags]
+        full = [Term(0, order) for order in self._orders]
         # Inputs come first: an output's lags can stand in for an input's, but not the other way round.
         order, results = range(len(full) - 1, -1, -1), []
-        for terms in ([Term(0, 1)] * len(full), full):
+        for terms in ([Term(0, 1)] * len(full), list(start or full)):
             for _ in range(SWEEPS):
                 before = list(terms)
                 for signal in order:
@@ -107,7 +112,7 @@ class LagSearch:
         own, cross, variances = left[:lags, :lags], left[:lags, lags:], left.diagonal()[lags:]
 
         # Every dead time at once. The orders are nested, so one factorisation gives the errors of all.
-        hats = _hats(int(np.searchsorted(KNOTS, lags, "right")) - 1)
+        hats = _hats(self._orders[signal])
         dead_times = np.arange(lags if delayed else 1)
         places = dead_times[:, None] + np.arange(len(hats))
         own, cross = block_diag(own, np.eye(len(hats))), np.pad(cross, [(0, len(hats)), (0, 0)])

@@ -37,7 +37,7 @@ def fit_outcomes(model: Model, signals: Signals, seed: int, device: str) -> None
 
     from raycal.models.networks import training
 
-    settings, device = TrainingSettings(), training.find_device(device)
+    settings, device = TrainingSettings.model_construct(), training.find_device(device)
     dataset = Dataset.of(model, MAX_EXAMPLES, settings.validation, seed)
     transitions, read = dataset.transitions, len(signals.columns)
     states, actions = model.task.scaling, signals.scaling
@@ -74,7 +74,7 @@ def fit_outcomes(model: Model, signals: Signals, seed: int, device: str) -> None
     job = training.TrainingJob(layers, initial, dataset.splits, min(UPDATES, 100 + len(transitions) // 4))
     weights, model.notes["history"] = training.train(job, loss, settings, seed, lambda share: None, device)
     model.store(
-        "outcomes", OutcomeNetwork(weights, layers, scaling, statistics, log.terminated.any(keepdims=True))
+        "outcomes", OutcomeNetwork(weights, layers, scaling, statistics, np.array([log.terminated.any()]))
     )
 
 

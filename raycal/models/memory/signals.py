@@ -1,4 +1,4 @@
-"""A log as time series: the scaled signals that a model with memory reads, and one copy's stretches of them."""
+"""A log as time series: the scaled signals that a model with memory reads, and a copy's stretches of them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +12,7 @@ from raycal.logs.scaling import Scaling
 from raycal.models.blocks import SplitLog
 
 MAX_ROWS, PIECE = 50_000, 2500  # of a longer log, a copy learns from evenly spaced pieces
+RUN = 500  # successive rows of a sample
 MAX_READING_LAGS, MAX_INPUT_LAGS = 48, 192
 # The lags that all readings, and all actions or all disturbances, may have between them.
 READINGS_BUDGET, INPUTS_BUDGET = 320, 192
@@ -83,17 +84,11 @@ class Signals:
         rows = np.append(log.rows[transitions], log.rows[transitions[-1]] + 1)
         return self.of(log.states[rows], np.concatenate([actions, actions[-1:]]))
 
-    def with_past(self, values: np.ndarray, rows: int) -> np.ndarray:
-        """After `rows` earlier rows. An episode starts idle, and a plant was at rest under its first action."""
-        before = values[:1].copy()
-        if not self.split.log.continuing:
-            before[0, len(self.columns) :] = self._idle
-        return np.vstack([before.repeat(rows, 0), values])
-
     @cached_property
-    def _idle(self) -> np.ndarray:
+    def idle(self) -> np.ndarray:
+        """The action signals before an episode's start. NaN for a plant, which was under its first action."""
         log, first = self.split.log, len(self.columns)
-        nothing = np.zeros(len(self.scaling.centre) - first)
+        nothing = np.full(len(self.scaling.centre) - first, np.nan if log.continuing else 0.0)
         if log.actions is not None and not self.categorical:
             nothing = nothing.clip(log.taken_values.min(0), log.taken_values.max(0))
         return (nothing - self.scaling.centre[first:]) / self.scaling.radius[first:]
@@ -104,8 +99,8 @@ class Series:
     """One copy's unbroken stretches, one after another. No row's past reaches into its held-out block."""
 
     values: np.ndarray  # float64 [rows, signals]
-    first: np.ndarray  # bool [rows]: a stretch begins here
-    usable: np.ndarray  # int64: the rows that have their whole past, and a row after them
+    age: np.ndarray  # int64 [rows]: how many rows of its stretch come before it
+    logged: np.ndarray  # bool [rows]: false for those that stand for the idle time before an episode
     lags: np.ndarray  # int64 [signals]: how many of its values a model may read, the present one included
 
     @classmethod
@@ -116,20 +111,22 @@ class Series:
             own = own[np.arange(len(own)) // PIECE * (MAX_ROWS / len(own)) % 1 < MAX_ROWS / len(own)]
         stretches = np.split(own, np.flatnonzero(np.diff(log.rows[own]) != 1) + 1)
         lags = _lag_limits(signals, np.array([len(each) for each in stretches]), max_lag)
-        past, parts, usable, start = lags.max() - 1, [], [], 0
+        parts, idle_rows = [], []
         for each in stretches:
-            episode = log.episode[each[0]]
-            is_start = not log.continuing and log.rows[each[0]] == log.bounds[episode]
-            parts.append(signals.with_past(signals.logged(each), past * is_start))
-            usable.append(start + np.arange(past, len(parts[-1]) - 1))
-            start += len(parts[-1])
-        first = np.concatenate([np.arange(len(part)) == 0 for part in parts])
-        return cls(np.asfortranarray(np.vstack(parts)), first, np.concatenate(usable), lags)
+            values = signals.logged(each)
+            is_start = not log.continuing and log.rows[each[0]] == log.bounds[log.episode[each[0]]]
+            idle_rows.append((lags.max() - 1) * is_start)
+            idle = np.append(values[0, : len(signals.columns)], signals.idle)
+            parts.append(np.vstack([np.tile(idle, (idle_rows[-1], 1)), values]))
+        lengths = list(map(len, parts))
+        age = np.concatenate([np.arange(length) for length in lengths])
+        return cls(np.asfortranarray(np.vstack(parts)), age, age >= np.repeat(idle_rows, lengths), lags)
 
-    def sample(self, count: int) -> np.ndarray:
-        """At most so many usable rows, in runs of successive ones."""
-        share = count / len(self.usable)
-        return self.usable[np.arange(len(self.usable)) // 200 * share % 1 < share]
+    def rows(self, lags: int, most: int = MAX_ROWS) -> np.ndarray:
+        """At most so many of the rows that have these lags and a next row, in runs of successive ones."""
+        rows = np.flatnonzero(self.logged & (self.age >= lags - 1) & (np.roll(self.age, -1) > 0))
+        share = most / max(len(rows), 1)
+        return rows[np.arange(len(rows)) // RUN * share % 1 < share]
 
     def changes(self, outputs: list[int], rows: np.ndarray) -> np.ndarray:
         return self.values[rows[:, None] + 1, outputs] - self.values[rows[:, None], outputs]

@@ -1,4 +1,4 @@
-"""One step of a model with memory, for a batch of runs."""
+"""Stepping a model with memory: along logged rows, and on from there for a batch of runs."""
 
 from typing import NamedTuple, Self
 
@@ -7,94 +7,105 @@ import numpy as np
 from raycal.batch import Step
 from raycal.kernels import BoundKernel, kernel, read_only
 from raycal.models.dynamics import Dynamics
-from raycal.models.memory.equations import Equation
+from raycal.models.memory.equations import NOISE, STATE, Equation, X, advance, start
 from raycal.models.memory.outcomes import outcome_predictor
 from raycal.models.memory.signals import Signals
-from raycal.models.memory.valve import flow, flows, move, positions
+from raycal.models.memory.valve import flow, move
 from raycal.models.model import Model
 from raycal.streams import Streams, draw
 
 NOISE_RUN = 50  # the mean number of successive residuals that a run takes, which keeps the noise's colour
-VALVE_STEPS = 50  # of logged commands that settle where a sticking valve stands at a start
+WARMUP = 100  # logged steps, beyond the lags, that settle the hidden states and a sticking valve at a start
 
 
 class Fitted(NamedTuple):
-    """Every copy's `Equation`, with only the taps that some filter uses."""
+    """Every copy's `Equation` and valves, with only the taps that some filter uses."""
 
     taps: np.ndarray  # int64 [taps, 2]: a lag and a signal
+    coefficients: np.ndarray
     filters: np.ndarray  # [copies, taps, outputs + units]
-    biases: np.ndarray  # [copies, outputs + units]
-    readout: np.ndarray  # [copies, units, outputs]
+    biases: np.ndarray
+    units: np.ndarray
     valves: np.ndarray  # [copies, action signals, a valve's numbers]
-    residuals: np.ndarray  # float32 [rows, outputs]: each copy's own in turn, in the log's order
-    noise_rows: np.ndarray  # int64 [copies + 1]: where those begin
+    limits: np.ndarray  # [outputs, 2], scaled
+    idle: np.ndarray  # as in `Signals`
 
     @classmethod
-    def of(cls, equations: list[Equation], valves: list[np.ndarray], residuals: list[np.ndarray]) -> Self:
+    def of(cls, equations: list[Equation], valves: list[np.ndarray], limits: np.ndarray, idle: np.ndarray) -> Self:
         def stacked(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
             shape = np.max([array.shape for array in arrays], axis=0)
             return np.stack([np.pad(array, [(0, more) for more in shape - array.shape]) for array in arrays])
 
-        filters, biases, readout = map(stacked, zip(*equations, strict=True))
+        coefficients, filters, biases, units = map(stacked, zip(*equations, strict=True))
         taps = np.argwhere(filters.any((0, 3)))
-        noise = np.concatenate(residuals, dtype=np.float32), np.cumsum([0, *map(len, residuals)])
-        return cls(taps, filters[:, taps[:, 0], taps[:, 1]], biases, readout, np.stack(valves), *noise)
+        filters = filters[:, taps[:, 0], taps[:, 1]]
+        return cls(*map(read_only, (taps, coefficients, filters, biases, units, np.stack(valves), limits, idle)))
 
     @property
     def lags(self) -> int:
         return int(self.taps[:, 0].max(initial=0)) + 1
 
 
-class _Runs(NamedTuple):
+class Noise(NamedTuple):
+    residuals: np.ndarray  # float32 [rows, outputs]: each copy's own in turn, in the log's order
+    starts: np.ndarray  # int64 [copies + 1]: where those begin
+
+
+class Memory(NamedTuple):
+    """What each run remembers."""
+
     copies: np.ndarray
-    past: np.ndarray  # [runs, lags, signals]: a ring, whose newest row is `now`
-    now: np.ndarray  # int64 [1]
+    past: np.ndarray  # [runs, lags, signals]: a ring
+    steps: np.ndarray  # int64 [runs]: since its start, which also places the ring's newest row
+    states: np.ndarray  # [runs, outputs, STATE]
     positions: np.ndarray  # [runs, action signals]: of the valves
-    noise_rows: np.ndarray  # int64 [runs]: the residual to take next, or -1
+    noise_rows: np.ndarray  # int64 [runs]: the residual to take next
+
+    @classmethod
+    def empty(cls, fitted: Fitted, copies: np.ndarray, signals: int) -> Self:
+        runs, outputs = len(copies), len(fitted.limits)
+        shapes = (runs, fitted.lags, signals), (runs, outputs, STATE), (runs, len(fitted.idle))
+        past, states, positions = map(np.zeros, shapes)
+        return cls(copies, past, np.zeros(runs, np.int64), states, positions, np.full(runs, -1))
 
 
 class MemoryDynamics(Dynamics):
     buffers: Step
 
     def __init__(self, model: Model, signals: Signals, copies: np.ndarray) -> None:
-        log, runs = model.log, len(copies)
-        self._model, self._signals, self._fitted = model, signals, model.stored("memory", Fitted)
-        self.buffers = Step.empty(runs, len(log.columns))
-        past = np.zeros((runs, self._fitted.lags, len(signals.scaling.centre)))
-        valves = np.zeros((runs, self._fitted.valves.shape[1]))
-        self._runs = _Runs(copies, past, np.zeros(1, np.int64), valves, np.full(runs, -1))
+        log, task = model.log, model.task
+        self._model, self._signals, self._fitted = model, signals, model.stored("equations", Fitted)
+        self.buffers = Step.empty(len(copies), len(log.columns))
+        self._memory = Memory.empty(self._fitted, copies, len(signals.scaling.centre))
+        self._follow = BoundKernel(follow, self._fitted, self._memory)
         self._levels = signals.levels.astype(np.float32)
-        self._unseen = np.bincount(log.actions, minlength=len(self._levels)) == 0 if log.discrete else None  # type: ignore[arg-type]
         scaling = np.stack([signals.scaling.centre, signals.scaling.radius])
-        layout = tuple(
-            map(read_only, (signals.columns, scaling, np.stack([model.task.low, model.task.high])))
-        )
-        self._step = BoundKernel(_step, self._fitted, layout, self._runs, self.buffers)
+        layout = tuple(map(read_only, (signals.columns, scaling, np.stack([task.low, task.high]))))
+        noise = model.stored("noise", Noise)
+        self._step = BoundKernel(_step, self._fitted, noise, layout, self._memory, self.buffers)
         self._outcomes = outcome_predictor(model, copies, self.buffers)
+        self._unseen = None
+        if log.discrete and not (counts := np.bincount(np.asarray(log.actions), minlength=len(self._levels))).all():
+            self._unseen = counts == 0
 
     def reset(self, runs: np.ndarray, transitions: np.ndarray) -> None:
         log, blocks = self._model.log, self._model.blocks
         for run, transition in zip(runs.tolist(), transitions.tolist(), strict=True):
             age = log.rows[transition] - log.bounds[log.episode[transition]]
-            past = np.arange(transition - min(age, self._fitted.lags + VALVE_STEPS), transition + 1)
-            held = blocks[past] == self._runs.copies[run]
+            past = np.arange(transition - min(age, self._fitted.lags + WARMUP), transition + 1)
+            held = blocks[past] == self._memory.copies[run]
             if held.any() and not held[-1]:  # the copy's own rows begin after its held-out block
                 past = past[np.flatnonzero(held)[-1] + 1 :]
-            self._remember(run, self._signals.logged(past)[:-1])
+            self._remember(run, self._signals.logged(past)[:-2])
 
     def start_after(self, states: np.ndarray, actions: np.ndarray) -> None:
-        for run in range(len(self._runs.copies)):
-            self._remember(run, self._signals.of(states, actions))
+        for run in range(len(self._memory.copies)):
+            self._remember(run, self._signals.of(states, actions)[:-1])
 
-    def _remember(self, run: int, values: np.ndarray) -> None:
-        """Fill a run's memory from the signals up to the row at which it stands."""
-        runs, lags, read = self._runs, self._fitted.lags, len(self._signals.columns)
-        values = self._signals.with_past(values, lags)[:-1]
-        for i, valve in enumerate(self._fitted.valves[runs.copies[run]]):
-            opened = positions(valve.copy(), values[:, read + i].copy(), np.arange(len(values)) == 0)
-            runs.positions[run, i], values[:, read + i] = opened[-1], flows(valve.copy(), opened)
-        runs.past[run, (runs.now[0] - np.arange(lags)) % lags] = values[: -lags - 1 : -1]
-        runs.noise_rows[run] = -1
+    def _remember(self, run: int, earlier: np.ndarray) -> None:
+        self._memory.steps[run], self._memory.noise_rows[run] = 0, -1
+        if len(earlier):
+            self._follow(run, np.ascontiguousarray(earlier), np.arange(len(earlier)) == 0)
 
     def predict(self, states: np.ndarray, actions: np.ndarray, random: Streams) -> Step:
         amounts = actions if actions.ndim == 2 else self._levels[actions]
@@ -107,10 +118,60 @@ class MemoryDynamics(Dynamics):
 
 
 @kernel(fastmath={"reassoc", "contract"})
+def _predict(fitted: Fitted, memory: Memory, run: int, signals: np.ndarray, sums: np.ndarray) -> None:
+    """Take in one row of signals, and leave the outputs' next readings at the start of `sums`."""
+    copy, past, states = memory.copies[run], memory.past[run], memory.states[run]
+    outputs, read = len(states), len(signals) - len(fitted.idle)
+    if memory.steps[run] == 0:  # as if at rest
+        for i in range(len(signals)):
+            past[:, i] = signals[i]
+        for i, idle in enumerate(fitted.idle):
+            memory.positions[run, i] = signals[read + i] if np.isnan(idle) else idle
+            past[:, read + i] = flow(fitted.valves[copy, i], memory.positions[run, i])
+        for j in range(outputs):
+            start(states[j], signals[j])
+    now = memory.steps[run] % len(past)
+    memory.steps[run] += 1
+    for i in range(read):
+        past[now, i] = signals[i]
+    for i in range(len(fitted.idle)):
+        memory.positions[run, i] = move(fitted.valves[copy, i], memory.positions[run, i], signals[read + i])
+        past[now, read + i] = flow(fitted.valves[copy, i], memory.positions[run, i])
+
+    for j in range(len(sums)):
+        sums[j] = fitted.biases[copy, j]
+    for tap in range(len(fitted.taps)):
+        value = past[now - fitted.taps[tap, 0], fitted.taps[tap, 1]]  # a negative row wraps round the ring
+        for j in range(len(sums)):
+            sums[j] += value * fitted.filters[copy, tap, j]
+    for i in range(fitted.units.shape[1]):
+        output, weight, on_level, on_change = fitted.units[copy, i]
+        level, before = states[int(output), X], states[int(output), X + 1]
+        sums[int(output)] += weight * np.tanh(sums[outputs + i] + on_level * level + on_change * (level - before))
+    for j in range(outputs):
+        state = states[j]
+        advance(fitted.coefficients[copy, j], state, signals[j] - state[X] - state[NOISE], sums[j], fitted.limits[j])
+        sums[j] = state[X] + state[NOISE]
+
+
+@kernel
+def follow(fitted: Fitted, memory: Memory, run: int, rows: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """[rows, outputs]: what a run predicts after each of these rows. It starts anew where `first` is true."""
+    sums, predicted = np.empty(fitted.biases.shape[1]), np.empty((len(rows), len(fitted.limits)))
+    for i in range(len(rows)):
+        memory.steps[run] *= not first[i]
+        _predict(fitted, memory, run, rows[i], sums)
+        for j in range(predicted.shape[1]):
+            predicted[i, j] = sums[j]
+    return predicted
+
+
+@kernel
 def _step(
     fitted: Fitted,
+    noise: Noise,
     layout: tuple,
-    runs: _Runs,
+    memory: Memory,
     step: Step,
     states: np.ndarray,
     actions: np.ndarray,
@@ -118,35 +179,20 @@ def _step(
     noisy: bool,
 ) -> None:
     columns, (centre, radius), logged_range = layout
-    lags, outputs, read = runs.past.shape[1], fitted.readout.shape[2], len(columns)
-    runs.now[0] = now = (runs.now[0] + 1) % lags
-    sums = np.empty(fitted.biases.shape[1])
-    for run, copy in enumerate(runs.copies):
-        past, outside = runs.past[run], False
-        for i, column in enumerate(columns):
-            past[now, i] = (states[run, column] - centre[i]) / radius[i]
-            outside |= not logged_range[0, column] <= states[run, column] <= logged_range[1, column]
-        for i in range(actions.shape[1]):
-            valve, command = fitted.valves[copy, i], (actions[run, i] - centre[read + i]) / radius[read + i]
-            runs.positions[run, i] = move(valve, runs.positions[run, i], command)
-            past[now, read + i] = flow(valve, runs.positions[run, i])
+    signals, sums = np.empty(len(centre)), np.empty(fitted.biases.shape[1])
+    for run, copy in enumerate(memory.copies):
+        step.rewards[run], step.terminated[run], step.truncated[run], step.outside[run] = 0, False, False, False
+        for i in range(states.shape[1]):
+            step.next_states[run, i] = states[run, i]
+            step.outside[run] |= not logged_range[0, i] <= states[run, i] <= logged_range[1, i]
+        for i in range(len(signals)):
+            value = states[run, columns[i]] if i < len(columns) else actions[run, i - len(columns)]
+            signals[i] = (value - centre[i]) / radius[i]
+        _predict(fitted, memory, run, signals, sums)
 
-        sums[:] = fitted.biases[copy]
-        for tap in range(len(fitted.taps)):
-            value = past[now - fitted.taps[tap, 0], fitted.taps[tap, 1]]  # a negative index wraps round
-            for j in range(len(sums)):
-                sums[j] += value * fitted.filters[copy, tap, j]
-        for unit in range(fitted.readout.shape[1]):
-            activity = np.tanh(sums[outputs + unit])
-            for j in range(outputs):
-                sums[j] += activity * fitted.readout[copy, unit, j]
-
-        row, first, last = runs.noise_rows[run], fitted.noise_rows[copy], fitted.noise_rows[copy + 1]
+        row, first, last = memory.noise_rows[run], noise.starts[copy], noise.starts[copy + 1]
         if not first <= row < last or draw(random, run) * NOISE_RUN < 1:
             row = first + int(draw(random, run) * (last - first))
-        runs.noise_rows[run] = row + 1
-        step.next_states[run] = states[run]
-        for j in range(outputs):
-            step.next_states[run, columns[j]] += radius[j] * (sums[j] + noisy * fitted.residuals[row, j])
-        step.rewards[run], step.outside[run] = 0, outside
-        step.terminated[run] = step.truncated[run] = False
+        memory.noise_rows[run] = row + 1
+        for j in range(len(fitted.limits)):
+            step.next_states[run, columns[j]] = centre[j] + radius[j] * (sums[j] + noisy * noise.residuals[row, j])

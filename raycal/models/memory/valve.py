@@ -9,7 +9,9 @@ from itertools import product
 import numpy as np
 
 from raycal.kernels import kernel
-from raycal.models.memory.lags import Term, filtered, least_squares, regressors
+from raycal.models.memory.equations import simulation_error
+from raycal.models.memory.lags import KNOTS as LAG_KNOTS
+from raycal.models.memory.lags import Term, filtered, lags_of, least_squares, regressors
 from raycal.models.memory.signals import Series
 
 # A valve is one row of numbers, in the action's scaled units. It sticks until the command is BAND away, and
@@ -21,6 +23,7 @@ MAX_ROWS = 10_000
 BANDS = np.geomspace(0.01, 1, 21)
 SMOOTHNESS = (1e3, 1e2, 10, 1, 0.1, 0.01)  # penalties on the curve's bends, in units of the noise's variance
 CURVE_ROUNDS = 6
+MAX_SPOILING = 1.1
 
 
 @kernel(inline="always")
@@ -56,7 +59,7 @@ def flows(valve: np.ndarray, opened: np.ndarray) -> np.ndarray:
 
 def through(valve: np.ndarray, series: Series, signal: int) -> np.ndarray:
     """What the plant gets of this action."""
-    return flows(valve, positions(valve, series.values[:, signal], series.first))
+    return flows(valve, positions(valve, series.values[:, signal], series.age == 0))
 
 
 def fit_valve(series: Series, signal: int, structures: dict[int, list[Term]]) -> np.ndarray:
@@ -67,9 +70,9 @@ def fit_valve(series: Series, signal: int, structures: dict[int, list[Term]]) ->
     if not fits:
         return IDEAL
     fit = max(fits, key=lambda each: each.cost_without - each.cost(IDEAL))
-    valve = fit.with_curve(fit.with_rate(fit.with_stiction(IDEAL)))
+    valve = fit.improved(IDEAL, fit.with_stiction, fit.with_rate, fit.with_curve)
     if valve[BAND] and not np.array_equal(valve[CURVE:], IDEAL[CURVE:]):  # each was fitted without the other
-        valve = fit.with_curve(fit.with_stiction(valve))
+        valve = fit.improved(valve, fit.with_stiction, fit.with_curve)
     return valve
 
 
@@ -77,13 +80,15 @@ class _Fit:
     """The one-step error of one output, with the linear part fitted anew for each valve."""
 
     def __init__(self, series: Series, signal: int, output: int, terms: list[Term]) -> None:
-        self._series, self._signal, self._rows = series, signal, series.sample(MAX_ROWS)
+        self._series, self._signal, self._rows = series, signal, series.rows(min(lags_of(terms) + 16, series.lags.max()), MAX_ROWS)
         # Two lags more on each side, as a fit without the valve takes its stiction for dead time or lag.
         dead_time = max(0, terms[signal].dead_time - 2)
         wider = (Term(dead_time, terms[signal].order + more) for more in range(4, 0, -1))
-        fitting = (term for term in wider if term.order < 16 and len(term.basis) <= series.lags[signal])
+        most = min(series.lags[signal], lags_of(terms) + 16)
+        fitting = (term for term in wider if term.order < len(LAG_KNOTS) and len(term.basis) <= most)
         self._basis = next(fitting, terms[signal]).basis
         others = [Term(0, 0) if i == signal else term for i, term in enumerate(terms)]
+        self._output, self._terms = output, terms
         self._others = np.linalg.qr(regressors(series, others, self._rows))[0]
         self._targets = self._unexplained(series.changes([output], self._rows))[:, 0]
         self._parameter = np.log(len(self._rows))  # BIC's price
@@ -105,6 +110,18 @@ class _Fit:
 
     def cost(self, valve: np.ndarray) -> float:
         return self._cost_of(self._linear(valve)[1])
+
+    def improved(self, valve: np.ndarray, *stages: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """A stage that spoils the simulation stands in for some other nonlinearity, and is left out."""
+        for stage in stages:
+            changed = stage(valve)
+            if (changed != valve).any() and self._simulated(changed) < MAX_SPOILING * self._simulated(valve):
+                valve = changed
+        return valve
+
+    def _simulated(self, valve: np.ndarray) -> float:
+        series = self._series.with_signal(self._signal, through(valve, self._series, self._signal))
+        return simulation_error(series, self._terms, self._output, self._rows)
 
     def _best(self, make: Callable[..., np.ndarray], *grids: np.ndarray) -> np.ndarray:
         return min((make(*point) for point in product(*grids)), key=self.cost)
@@ -132,7 +149,7 @@ class _Fit:
 
     def with_curve(self, valve: np.ndarray) -> np.ndarray:
         """By alternating least squares: the curve for given lags, then the lags for that curve."""
-        opened = positions(valve, self._series.values[:, self._signal], self._series.first)
+        opened = positions(valve, self._series.values[:, self._signal], self._series.age == 0)
         if not np.ptp(opened):
             return valve
         knots = np.linspace(opened.min(), opened.max(), KNOTS)

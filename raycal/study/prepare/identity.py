@@ -19,6 +19,7 @@ from tuners.plan import Plan
 from tuners.sources import count_candidates
 from tuners.space import Space, space_to_data
 
+CONTROL_SCORING = 2  # raised whenever a control study's runs come to score differently
 # Changing these only changes how many runs are made, or where and how.
 FREE_TO_CHANGE = {
     *("runs", "trials", "time_budget", "online_runs", "online_candidates", "online_start", "online_end"),
@@ -50,6 +51,8 @@ def of_settings(
     same = study.model_dump(mode="json", exclude=FREE_TO_CHANGE | {"log", "online", "reconcile", "params"})
     same |= {name: value for name, value in resolved.items() if name in same or name == "params"}
     same |= {"agent": agent.fingerprint, "log": log_fingerprint(log), "reconcile": name_of(study.reconcile)}
+    if log.actions is not None:
+        same["scoring"] = CONTROL_SCORING
     if study.search == "pbt":  # the population and its runs decide each clone, so they cannot grow
         same |= {"trials": plan.trials, "runs in a member": min(plan.round_size, plan.runs)}
     return same

@@ -12,6 +12,7 @@ from raycal.agents.kinds import find_agent
 from raycal.agents.scoring import Scoring
 from raycal.batch import World
 from raycal.errors import InputError
+from raycal.logs.actions import require_varied
 from raycal.logs.log import Log
 from raycal.logs.names import find_column
 from raycal.logs.options import LogOptions
@@ -50,6 +51,7 @@ def set_up(study: StudySettings) -> Setup:
     space = parse_space(study.params)
     check_names(study.model)
     log = _read(study)
+    require_varied(log)
     task = task_for(log, DEFAULT_GAMMA if study.gamma is None else study.gamma)
     agent = agent or find_agent(task.default_agent)
     space = space or parse_space(agent.default_space)

@@ -53,7 +53,13 @@ def lock_folder(folder: Path, identity: dict[str, Any], budget: dict[str, int]) 
                 spent.pop("online_runs", None)
             _require_same(folder, before, identity)
             _require_no_less(folder, spent, budget)
-            update_manifest(folder, identity=before | identity)
+            if not is_scored_differently(folder, identity):
+                update_manifest(folder, identity=before | identity)
+            elif not _is_finished(folder, len(journal.runs), budget):
+                raise InputError(
+                    f"{folder} holds the runs of an earlier raycal, which scored them differently, so no more can "
+                    "be added. `raycal report` still shows them. To tune again, choose another --out."
+                )
         else:  # with no runs, there is nothing to mix up
             write_json(folder / MANIFEST, {"format": FORMAT, "identity": identity})
         for partial in (*folder.glob(".*.[0-9]*.partial"), *folder.glob("models/.*.partial")):
@@ -61,6 +67,17 @@ def lock_folder(folder: Path, identity: dict[str, Any], budget: dict[str, int]) 
         yield journal
     finally:
         lock.release()
+
+
+def is_scored_differently(folder: Path, identity: dict[str, Any]) -> bool:
+    return bool(read_manifest(folder)["identity"].get("scoring", 1) != identity.get("scoring", 1))
+
+
+def _is_finished(folder: Path, runs: int, budget: dict[str, int]) -> bool:
+    """Whether its result is whole, and this budget asks for no more."""
+    stored = read_manifest(folder)
+    concluded = stored.get("concluded") == runs and (folder / "result.json").exists()
+    return concluded and stored.get("budget") == budget and read_result(folder).complete
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -131,7 +148,7 @@ def _require_same(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> 
     changes = [
         f"{name} was {before[name]!r} and is now {now[name]!r}"
         for name in now
-        if before.get(name, now[name]) != now[name]
+        if name != "scoring" and before.get(name, now[name]) != now[name]
     ]
     if changes:
         raise InputError(

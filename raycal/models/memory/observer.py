@@ -1,0 +1,170 @@
+"""Fitting a small state-space model of one output, with a nonlinear part where the log shows one.
+
+It starts from the ARX model's errors (Hannan and Rissanen), and minimises its one-step errors, which has no
+bias under feedback. It goes on to many-step simulation only where that gains much.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.signal import lfilter
+
+from raycal.models.memory import equations as eq
+from raycal.models.memory.equations import COEFFICIENTS, HORIZON, ORDER, Equation, basis_of
+from raycal.models.memory.lags import LagSearch, Term, filtered, lags_of, least_squares, regressors
+from raycal.models.memory.prediction_error import ENV, Problem, Segments, mean_squared_error, minimise
+from raycal.models.memory.signals import Series
+
+MAX_ROWS, WARMUP, FOLDS = 10_000, 50, 5
+MAX_INPUTS, MAX_UNIT_INPUTS, MAX_INPUT_ORDER = 6, 3, 6  # signals, and the lags of each
+MEMBER_ROWS = ENV("MEM", 10_000)  # a shorter log gets several members, so that they see this many rows between them
+DRIFT_POLE, NOISE_POLE = 0.995, 0.5  # where they start
+# Under feedback the logged actions give away later noise, so a simulation gains a little by being biased.
+SIMULATION_GAIN, ONE_STEP_GAIN = ENV("SIMG", 0.7), 0.998
+
+
+class Errors(NamedTuple):
+    """Mean squared errors on the inner split."""
+
+    one_step: float
+    simulation: float
+
+    def beat(self, other: "Errors") -> bool:
+        if min(self.simulation, other.simulation) < SIMULATION_GAIN * max(self.simulation, other.simulation):
+            return self.simulation < other.simulation
+        return self.one_step < ONE_STEP_GAIN * other.one_step
+
+
+def fit_observer(
+    series: Series, arx: list[Term], output: int, delayed: np.ndarray, limits: np.ndarray, units: int, rng: np.random.Generator
+) -> tuple[Equation, Errors] | None:
+    """None where the log has too few segments, or no stable start."""
+    terms, weights, arx_error = _first_estimate(series, arx, output, delayed)
+    order, terms[output] = terms[output].order, Term(0, 0)
+    segments = _segments(series, lags_of(terms))
+    if len(segments) < FOLDS:
+        return None
+    fit = _Fit(series, terms, output, limits, weights, order)
+    count = int(np.clip(MEMBER_ROWS // np.diff(segments[:, 1:]).sum(), 1, 2 * FOLDS))
+    held = [np.arange(len(segments)) % FOLDS == member % FOLDS for member in range(count)]
+    members = [fit.stages(segments[~own], segments[own], units, rng) for own in held]
+    errors = [Errors(*own) for own in np.mean([[own for _, own in member] for member in members], axis=0)]
+    best = 0
+    for stage in range(1, len(errors)):
+        best = stage if errors[stage].beat(errors[best]) else best
+    if ENV("V", 0):
+        print("   ", order, [tuple(t) for t in terms], best, [(round(e[0] / arx_error, 3), round(e[1] / arx_error, 1)) for e in errors], np.round(members[0][best][0][:12], 2))
+    if not np.isfinite(errors[best]).all():
+        return None
+    return fit.equation([member[best][0] for member in members]), errors[best]
+
+
+def _first_estimate(series: Series, arx: list[Term], output: int, delayed: np.ndarray) -> tuple[list[Term], np.ndarray, float]:
+    """Short terms for the signals, and the weights that go with them, by least squares on the ARX's errors."""
+    rows = series.rows(lags_of(arx))
+    inputs, changes = regressors(series, arx, rows), series.changes([output], rows)[:, 0]
+    weights = least_squares(inputs, changes)
+    errors = np.zeros(len(series.values))
+    errors[rows + 1] = changes - inputs @ weights
+    filters = basis_of(arx, series) @ weights[:-1]
+    effects = [filtered(values, filters[: max(1, len(term.basis)), i, None], rows).std() for i, (values, term) in enumerate(zip(series.values.T, arx, strict=True))]
+    read = [output, *(i for i in np.argsort(effects)[::-1].tolist() if arx[i].order and i != output)][: 1 + MAX_INPUTS]
+
+    drift = lfilter([0, 1], [1, -DRIFT_POLE], errors)
+    values = np.asfortranarray(np.column_stack([series.values[:, read], errors, drift]))
+    own = min(ORDER, series.lags[output])
+    lags = np.array([own, *(len(arx[i].basis) for i in read[1:]), own, 1])
+    short = replace(series, values=values, lags=lags)
+    found = LagSearch(short, 1, MAX_INPUT_ORDER).best_terms([0], np.r_[False, delayed[read[1:]], False, False])
+    order = max(found[0].order, found[-2].order, min(own, ENV("MINO", 2)))
+    found[0], found[-2], found[-1] = Term(0, order), Term(0, order), Term(0, 1)
+    rows = short.rows(lags_of(found))
+    weights = least_squares(regressors(short, found, rows), short.changes([0], rows))[:, 0]
+
+    coefficients = np.zeros(COEFFICIENTS)
+    coefficients[eq.A : eq.A + order] = weights[:order] + (np.arange(order) == 0)
+    coefficients[eq.C : eq.C + order] = coefficients[eq.A : eq.A + order] + weights[-2 - order : -2]
+    coefficients[[eq.DRIFT_POLE, eq.DRIFT_GAIN, eq.NOISE_POLE]] = DRIFT_POLE, weights[-2], NOISE_POLE
+    terms = [found[read.index(i)] if i in read else Term(0, 0) for i in range(len(arx))]
+    parts = dict(zip(read, np.split(weights, np.cumsum([term.order for term in found])), strict=False))
+    linear = [parts[i] for i in sorted(read[1:])]
+    return terms, np.concatenate([coefficients, *linear, weights[-1:]]), float(errors[rows + 1].var())
+
+
+def _segments(series: Series, lags: int) -> np.ndarray:
+    """The rows of `Segments`. An episode needs no warm-up, since runs start there without one too."""
+    rows = series.rows(lags, MAX_ROWS)
+    horizon, found = int(np.clip(len(rows) // (2 * FOLDS), 1, HORIZON)), []
+    for run in np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1):
+        first, stop = run[0], run[-1] + 1
+        at_start = series.age[first] == 0 or not series.logged[first - 1]
+        for counted in range(first + (0 if at_start else min(WARMUP, len(run)) // 3), stop, horizon):
+            found.append((max(first, counted - WARMUP), counted, min(stop, counted + horizon)))
+    return np.array(found, np.int64)
+
+
+class _Fit:
+    def __init__(
+        self, series: Series, terms: list[Term], output: int, limits: np.ndarray, weights: np.ndarray, order: int
+    ) -> None:
+        self._start, self._basis = weights, basis_of(terms, series)
+        rows = series.rows(lags_of(terms))
+        inputs = np.zeros((len(series.values), self._basis.shape[2] + 1))
+        inputs[rows] = regressors(series, terms, rows)
+        # A unit reads the mean over the lags of each of the inputs with the largest effects.
+        signals = np.repeat(np.arange(len(terms)), [term.order for term in terms])
+        owned = signals[:, None] == np.unique(signals)
+        effects = ((inputs[rows, :-1] * weights[COEFFICIENTS:-1]) @ owned).std(0)
+        self._means = (owned / owned.sum(0))[:, np.argsort(-effects)[:MAX_UNIT_INPUTS]]
+        unit_inputs = np.column_stack([inputs[:, :-1] @ self._means, inputs[:, -1]])
+        self._problem = Problem(series.values[:, output].copy(), inputs, unit_inputs, limits.copy())
+
+        self._priors = np.full(len(weights), np.inf)
+        self._priors[eq.A + order : eq.A + ORDER] = self._priors[eq.C + order : eq.C + ORDER] = 0
+        change = max(np.diff(self._problem.readings)[rows].std(), 1e-6)
+        weight = ENV("W", 1.0)
+        self._unit_priors = np.r_[ENV("RO", 1.0) * max(np.linalg.norm(effects), 1e-6), weight, ENV("DX", 0.3) * weight / change, np.full(unit_inputs.shape[1], weight)]
+
+    def stages(
+        self, training: np.ndarray, validation: np.ndarray, units: int, rng: np.random.Generator
+    ) -> list[tuple[np.ndarray, Errors]]:
+        """The weights and errors of a linear fit, of one with units, and of that after training on simulations."""
+        problem, found = self._problem, []
+
+        def train(weights: np.ndarray, priors: np.ndarray, free: bool) -> np.ndarray:
+            return minimise(problem, weights, priors, Segments(training, free), Segments(validation, free))
+
+        def keep(weights: np.ndarray) -> np.ndarray:
+            errors = (mean_squared_error(problem, weights, Segments(validation, free)) for free in (False, True))
+            found.append((weights, Errors(*errors)))
+            return weights
+
+        linear = keep(train(self._stable_start(Segments(training, False)), self._priors, False))
+        hidden = 0.5 * self._unit_priors * rng.normal(size=(units, len(self._unit_priors)))
+        hidden[:, 0] = 0
+        priors = np.append(self._priors, np.tile(self._unit_priors, units))
+        one_step = keep(train(np.append(linear, hidden), priors, False))
+        is_noise = np.isin(np.arange(len(priors)), np.arange(eq.C, COEFFICIENTS))
+        simulated = train(one_step, np.where(is_noise, 0, priors), True)
+        keep(train(simulated, np.where(is_noise, priors, 0), False) if ENV("RN", 0) else simulated)
+        return found
+
+    def _stable_start(self, segments: Segments) -> np.ndarray:
+        """The first estimate's filter for the errors may be unstable, and a milder one then does better."""
+        starts = []
+        for damping in (1, 0.97, 0.9, 0.7, 0):
+            weights = self._start.copy()
+            own = weights[eq.A : eq.A + ORDER]
+            weights[eq.C : eq.C + ORDER] = own + (weights[eq.C : eq.C + ORDER] - own) * damping ** np.arange(1, ORDER + 1)
+            starts += [weights, np.where(np.arange(len(weights)) == eq.DRIFT_GAIN, 0, weights)]
+        return min(starts, key=lambda weights: mean_squared_error(self._problem, weights, segments))
+
+    def equation(self, members: list[np.ndarray]) -> Equation:
+        """The mean of the members' right-hand sides."""
+        count = len(self._start)
+        linear = np.mean([weights[:count] for weights in members], axis=0)
+        hidden = np.concatenate([weights[count:] for weights in members]).reshape(-1, len(self._unit_priors))
+        filters = self._basis @ np.column_stack([linear[COEFFICIENTS:-1], self._means @ hidden[:, 3:-1].T])
+        units = np.column_stack([np.zeros(len(hidden)), hidden[:, 0] / len(members), hidden[:, 1:3]])
+        return Equation(linear[None, :COEFFICIENTS], filters, np.append(linear[-1], hidden[:, -1]), units)
