@@ -57,7 +57,8 @@ def fit_observer(
         print("   ", order, [tuple(t) for t in terms], best, [(round(e[0] / arx_error, 3), round(e[1] / arx_error, 1)) for e in errors], np.round(members[0][best][0][:12], 2))
     if not np.isfinite(errors[best]).all():
         return None
-    return fit.equation([member[best][0] for member in members]), errors[best]
+    weights = fit.combined([member[best][0] for member in members], Segments(segments, best == len(errors) - 1))
+    return fit.equation(weights), errors[best]
 
 
 def _first_estimate(series: Series, arx: list[Term], output: int, delayed: np.ndarray) -> tuple[list[Term], np.ndarray, float]:
@@ -95,7 +96,7 @@ def _first_estimate(series: Series, arx: list[Term], output: int, delayed: np.nd
 def _segments(series: Series, lags: int) -> np.ndarray:
     """The rows of `Segments`. An episode needs no warm-up, since runs start there without one too."""
     rows = series.rows(lags, MAX_ROWS)
-    horizon, found = int(np.clip(len(rows) // (2 * FOLDS), 1, HORIZON)), []
+    horizon, found = int(np.clip(len(rows) // ENV('SEG', 10), 1, ENV('H', HORIZON))), []
     for run in np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1):
         first, stop = run[0], run[-1] + 1
         at_start = series.age[first] == 0 or not series.logged[first - 1]
@@ -146,7 +147,7 @@ class _Fit:
         priors = np.append(self._priors, np.tile(self._unit_priors, units))
         one_step = keep(train(np.append(linear, hidden), priors, False))
         is_noise = np.isin(np.arange(len(priors)), np.arange(eq.C, COEFFICIENTS))
-        simulated = train(one_step, np.where(is_noise, 0, priors), True)
+        simulated = train(one_step, np.where(is_noise & (ENV('FN', 0) == 0), 0, priors), True)
         keep(train(simulated, np.where(is_noise, priors, 0), False) if ENV("RN", 0) else simulated)
         return found
 
@@ -160,11 +161,25 @@ class _Fit:
             starts += [weights, np.where(np.arange(len(weights)) == eq.DRIFT_GAIN, 0, weights)]
         return min(starts, key=lambda weights: mean_squared_error(self._problem, weights, segments))
 
-    def equation(self, members: list[np.ndarray]) -> Equation:
-        """The mean of the members' right-hand sides."""
-        count = len(self._start)
-        linear = np.mean([weights[:count] for weights in members], axis=0)
-        hidden = np.concatenate([weights[count:] for weights in members]).reshape(-1, len(self._unit_priors))
+    def combined(self, members: list[np.ndarray], segments: Segments) -> np.ndarray:
+        """The mean of the members' right-hand sides, without those that are too unlike the best to be mixed."""
+
+        def error(weights: np.ndarray) -> float:
+            return mean_squared_error(self._problem, weights, segments)
+
+        def mean(chosen: list[np.ndarray]) -> np.ndarray:
+            linear, hidden = np.split(np.array(chosen), [len(self._start)], axis=1)
+            hidden[:, :: len(self._unit_priors)] /= len(chosen)
+            return np.append(linear.mean(0), hidden)
+
+        best, *others = sorted(members, key=error)
+        chosen = [best]
+        for member in others:
+            chosen += [member] if error(mean([*chosen, member])) < ENV("MIX", 1.2) * error(best) else []
+        return mean(chosen)
+
+    def equation(self, weights: np.ndarray) -> Equation:
+        linear, hidden = weights[: len(self._start)], weights[len(self._start) :].reshape(-1, len(self._unit_priors))
         filters = self._basis @ np.column_stack([linear[COEFFICIENTS:-1], self._means @ hidden[:, 3:-1].T])
-        units = np.column_stack([np.zeros(len(hidden)), hidden[:, 0] / len(members), hidden[:, 1:3]])
+        units = np.column_stack([np.zeros(len(hidden)), hidden[:, :3]])
         return Equation(linear[None, :COEFFICIENTS], filters, np.append(linear[-1], hidden[:, -1]), units)

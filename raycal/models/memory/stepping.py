@@ -10,12 +10,13 @@ from raycal.models.dynamics import Dynamics
 from raycal.models.memory.equations import NOISE, STATE, Equation, X, advance, start
 from raycal.models.memory.outcomes import outcome_predictor
 from raycal.models.memory.signals import Signals
-from raycal.models.memory.valve import flow, move
+from raycal.models.memory.valve import BAND, flow, move
 from raycal.models.model import Model
 from raycal.streams import Streams, draw
 
 NOISE_RUN = 50  # the mean number of successive residuals that a run takes, which keeps the noise's colour
 WARMUP = 100  # logged steps, beyond the lags, that settle the hidden states and a sticking valve at a start
+VALVE_STARTS = np.array([0, -1, 1, -2, 2, -3, 3]) / 3
 
 
 class Fitted(NamedTuple):
@@ -58,7 +59,7 @@ class Memory(NamedTuple):
     past: np.ndarray  # [runs, lags, signals]: a ring
     steps: np.ndarray  # int64 [runs]: since its start, which also places the ring's newest row
     states: np.ndarray  # [runs, outputs, STATE]
-    positions: np.ndarray  # [runs, action signals]: of the valves
+    positions: np.ndarray  # [runs, action signals]: of the valves; before a start, their offsets from the command
     noise_rows: np.ndarray  # int64 [runs]: the residual to take next
 
     @classmethod
@@ -103,9 +104,19 @@ class MemoryDynamics(Dynamics):
             self._remember(run, self._signals.of(states, actions)[:-1])
 
     def _remember(self, run: int, earlier: np.ndarray) -> None:
-        self._memory.steps[run], self._memory.noise_rows[run] = 0, -1
-        if len(earlier):
-            self._follow(run, np.ascontiguousarray(earlier), np.arange(len(earlier)) == 0)
+        """A valve that sticks may begin anywhere within its band, and gets the place that fits best."""
+        memory, earlier, first = self._memory, np.ascontiguousarray(earlier), np.arange(len(earlier)) == 0
+        bands, outputs = self._fitted.valves[memory.copies[run], :, BAND], len(self._fitted.limits)
+
+        def error(offsets: np.ndarray) -> float:
+            memory.steps[run], memory.noise_rows[run], memory.positions[run] = 0, -1, offsets
+            predicted = self._follow(run, earlier, first)
+            return float(np.square(predicted[:-1] - earlier[1:, :outputs]).sum())
+
+        offsets = np.zeros(len(bands))
+        for one in np.diag(bands)[bands > 0]:
+            offsets = min((offsets + share * one for share in VALVE_STARTS), key=error)
+        error(offsets)
 
     def predict(self, states: np.ndarray, actions: np.ndarray, random: Streams) -> Step:
         amounts = actions if actions.ndim == 2 else self._levels[actions]
@@ -126,7 +137,7 @@ def _predict(fitted: Fitted, memory: Memory, run: int, signals: np.ndarray, sums
         for i in range(len(signals)):
             past[:, i] = signals[i]
         for i, idle in enumerate(fitted.idle):
-            memory.positions[run, i] = signals[read + i] if np.isnan(idle) else idle
+            memory.positions[run, i] += signals[read + i] if np.isnan(idle) else idle
             past[:, read + i] = flow(fitted.valves[copy, i], memory.positions[run, i])
         for j in range(outputs):
             start(states[j], signals[j])
@@ -159,7 +170,8 @@ def follow(fitted: Fitted, memory: Memory, run: int, rows: np.ndarray, first: np
     """[rows, outputs]: what a run predicts after each of these rows. It starts anew where `first` is true."""
     sums, predicted = np.empty(fitted.biases.shape[1]), np.empty((len(rows), len(fitted.limits)))
     for i in range(len(rows)):
-        memory.steps[run] *= not first[i]
+        if first[i] and i:
+            memory.steps[run], memory.positions[run] = 0, 0
         _predict(fitted, memory, run, rows[i], sums)
         for j in range(predicted.shape[1]):
             predicted[i, j] = sums[j]
