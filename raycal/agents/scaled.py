@@ -20,7 +20,7 @@ MATCHING = "raycal.Result.load(folder).env(make_env) fits an environment to the 
 
 
 class ScaledEnv(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
-    """Shows scaled observations, then any features of the past, and maps actions from [-1, 1] to their range."""
+    """Shows scaled observations and features of the past, and maps actions from [-1, 1] to their range."""
 
     def __init__(self, env: gymnasium.Env, scaling: dict[str, Any]) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self, scaling=scaling)

@@ -61,21 +61,33 @@ class Arx(Model):
         with threadpool_limits(1):  # the matrices are small, and a fit must not depend on the cores
             for copy in range(self.copies):
                 series = Series.of(self.signals, copy, self.settings.max_lag)
-                structure, parts = self.fit_copy(self._structures(series), np.random.default_rng([seed, copy]))
-                equations.append(Equation.joined([(outputs, parts[outputs[0]]) for outputs, _ in structure.groups]))
+                structure, parts = self.fit_copy(
+                    self._structures(series), np.random.default_rng([seed, copy])
+                )
+                equations.append(
+                    Equation.joined([(outputs, parts[outputs[0]]) for outputs, _ in structure.groups])
+                )
                 valves.append(structure.valves)
                 residuals.append(self._residuals(series, equations[-1], structure.valves))
                 self.notes["lags"].append(self._describe(structure))
-                self.notes["memory"] = max(self.notes["memory"], *(lags_of(terms) for _, terms in structure.groups))
+                self.notes["memory"] = max(
+                    self.notes["memory"], *(lags_of(terms) for _, terms in structure.groups)
+                )
                 progress((copy + 1) / self.copies)
         self.store("equations", Fitted.of(equations, valves, self.output_limits, self.signals.idle))
-        self.store("noise", Noise(np.concatenate(residuals, dtype=np.float32), np.cumsum([0, *map(len, residuals)])))
+        self.store(
+            "noise", Noise(np.concatenate(residuals, dtype=np.float32), np.cumsum([0, *map(len, residuals)]))
+        )
         fit_outcomes(self, self.signals, seed, device)
 
-    def fit_copy(self, structures: list[Structure], rng: np.random.Generator) -> tuple[Structure, dict[int, Equation]]:
+    def fit_copy(
+        self, structures: list[Structure], rng: np.random.Generator
+    ) -> tuple[Structure, dict[int, Equation]]:
         """One of the structures, and the equation of each of its groups, by the group's first output."""
         structure = structures[-1]
-        return structure, {outputs[0]: self.linear(structure.series, outputs, terms) for outputs, terms in structure.groups}
+        return structure, {
+            outputs[0]: self.linear(structure.series, outputs, terms) for outputs, terms in structure.groups
+        }
 
     def linear(self, series: Series, outputs: list[int], terms: list[Term]) -> Equation:
         rows, (low, high) = series.rows(lags_of(terms)), self.output_limits[outputs].T
@@ -106,7 +118,9 @@ class Arx(Model):
         for valve, signal in zip(valves, actions, strict=True):
             valve[:] = fit_valve(series, signal, single)
             series = series.with_signal(signal, through(valve, series, signal))
-        return [plain, Structure(valves, series, self._groups(series))] if (valves != IDEAL).any() else [plain]
+        return (
+            [plain, Structure(valves, series, self._groups(series))] if (valves != IDEAL).any() else [plain]
+        )
 
     def _groups(self, series: Series) -> list[tuple[list[int], list[Term]]]:
         key, search = self.signals.key_outputs, LagSearch(series, self.signals.outputs)
@@ -127,10 +141,15 @@ class Arx(Model):
         """For each key output, the first and the last lag that its linear model reads of each signal."""
         log, signals = self.log, self.signals
         choices = [f"action {i + 1}" for i in range(signals.levels.shape[1])]
-        names = [*(log.columns[i] for i in signals.columns), *(choices if signals.categorical else log.action_columns)]
+        names = [
+            *(log.columns[i] for i in signals.columns),
+            *(choices if signals.categorical else log.action_columns),
+        ]
         return {
             names[output]: {
-                name: [term.dead_time, len(term.basis) - 1] for name, term in zip(names, terms, strict=True) if term.order
+                name: [term.dead_time, len(term.basis) - 1]
+                for name, term in zip(names, terms, strict=True)
+                if term.order
             }
             for outputs, terms in structure.groups
             for output in outputs

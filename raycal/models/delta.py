@@ -117,7 +117,7 @@ class DeltaModel(Model):
     def reward_range_and_margins(self) -> tuple[np.ndarray, np.ndarray]:
         """The margins [2, columns] are infinite, except in a model of format 1.
 
-        That holds its states at the logged range. Where steps pay, a run that pushes so far past it is outside.
+        That holds its states at the logged range. Where steps pay, a run that pushes this far is outside.
         """
         log, task, rewards = self.log, self.task, self.rewards
         margins = np.full((2, len(log.columns)), np.inf)

@@ -33,7 +33,9 @@ class _Playback(Dynamics):
         self.cursors[runs] = transitions
 
     def start_after(self, states: np.ndarray, actions: np.ndarray) -> None:
-        raise InputError("'replay' only plays its own log, and cannot simulate a table. Fit 'state-space' for that.")
+        raise InputError(
+            "'replay' only plays its own log, and cannot simulate a table. Fit 'state-space' for that."
+        )
 
     def next_starts(self, runs: np.ndarray) -> np.ndarray:
         """The next stretch, and after the last the first: no row comes twice before all have come once."""

@@ -20,7 +20,7 @@ def mean_response(
         raise InputError(f"simulate takes a DataFrame with the log's columns, not a {type(table).__name__}.")
     if not isinstance(warmup, int | np.integer) or not log.delay < warmup <= len(table):
         raise InputError(
-            f"warmup must be a number of rows from {log.delay + 1} to the table's {len(table)}, not {warmup!r}."
+            f"warmup must be from {log.delay + 1} to the table's {len(table)} rows, not {warmup!r}."
         )
     read = _reader(table, log)
     replayed = np.isin(log.columns, log.disturbances)

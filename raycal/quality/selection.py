@@ -108,7 +108,7 @@ class Selection:
         return action and f"hardly responds to a step in {action}, whose effect the log shows"
 
     def _ignored_action(self, kind: str) -> str | None:
-        """Under the logged actions of a closed loop, a model can pass and still ignore them. A step shows it."""
+        """Under a closed loop's logged actions, a model can pass and still ignore them. A step shows it."""
         if kind in WITH_MEMORY or self._reference is None:
             return None
         model = self.models[kind]

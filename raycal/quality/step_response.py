@@ -20,7 +20,7 @@ RAMP = 2  # a response whose time constant is so many times the test's length is
 
 
 class FirstOrder(NamedTuple):
-    """A first-order lag with dead time. An integrator has no `lag`, and its `gain` is a slope for each step."""
+    """A first-order lag with dead time. An integrator has no `lag`, and its `gain` is a slope per step."""
 
     gain: float
     lag: float | None
@@ -151,7 +151,7 @@ def measure_responses(models: Sequence[Model]) -> tuple[list[StepResponse], dict
 
 
 def disagreement(curves: np.ndarray) -> float | None:
-    """Of responses [kinds, copies, steps], as a share of their size: the copies' error, and the kinds' spread."""
+    """The copies' error and the kinds' spread, as a share of the responses [kinds, copies, steps]."""
     kinds, copies, _ = curves.shape
     if kinds * copies == 1:
         return None

@@ -73,7 +73,7 @@ class EpisodicTask(ControlTask):
     def tiebreaks(self, history: RunHistory) -> list[float]:
         """Runs score alike when the log never shows how an episode can end.
 
-        Where every step costs, the unseen end is a goal, which a run that explores widely is likelier to find.
+        Where every step costs, the unseen end is a goal, which a run that explores is likelier to find.
         """
         return history.state_variance.round(6).tolist() if self.hides_goal else super().tiebreaks(history)
 

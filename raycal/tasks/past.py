@@ -38,7 +38,7 @@ class PastFeatures:
 
     @classmethod
     def fit(cls, log: Log, features: dict[str, tuple[Window, Window]]) -> Self:
-        """Past actions are scaled by their range, since an agent may use all of it, and the rest as logged."""
+        """Past actions are scaled by their range, which an agent may use in full, and the rest as logged."""
         windows, usual = np.array(list(features.values()), np.int64), np.median(log.taken_values, axis=0)
         unscaled = cls(list(features), windows, Scaling(usual, usual), usual, log.action_values)
         scaling = Scaling.fit(unscaled.along(log).states[:, len(log.columns) :])
@@ -51,7 +51,7 @@ class PastFeatures:
         return replace(unscaled, scaling=scaling)
 
     def along(self, log: Log) -> Log:
-        """The log as the agent would have seen it: with these features, and each action where it was chosen."""
+        """The log as an agent would have seen it: with these features, and each action where chosen."""
         assert log.actions is not None
         if log.delay:
             known = log.rows + log.delay < log.bounds[log.episode + 1] - 1
@@ -82,7 +82,7 @@ class PastFeatures:
 
 
 class Past:
-    """The recent readings and actions of some runs. `states` [runs, columns + features] is what each acts on."""
+    """Some runs' recent readings and actions. `states` [runs, columns + features] is what each acts on."""
 
     def __init__(self, features: PastFeatures, states: np.ndarray) -> None:
         self._features, (runs, columns) = features, states.shape

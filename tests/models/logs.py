@@ -57,9 +57,18 @@ def cart_log(form, episodes=30, seed=0):
     return assemble(paths, actions, -np.ones(len(actions)), terminated)
 
 
-def loop_table(rows=3000, dead_time=8, valve=lambda position, command: command, setpoints=(45, 55), noise=0.05):
+def loop_table(
+    rows=3000, dead_time=8, valve=lambda position, command: command, setpoints=(45, 55), noise=0.05
+):
     """A heater with a gain of 0.8 and a lag of 10 steps, under PI control. `valve` gives its next flow."""
-    rng, temp, load, integral, flows, table = np.random.default_rng(0), 50.0, 0.0, 50.0, [50.0] * (dead_time + 1), []
+    rng, temp, load, integral, flows, table = (
+        np.random.default_rng(0),
+        50.0,
+        0.0,
+        50.0,
+        [50.0] * (dead_time + 1),
+        [],
+    )
     for setpoint in rng.uniform(*setpoints, rows).repeat(100)[:rows]:
         reading, load = temp + noise * rng.normal(), 0.99 * load + 0.3 * noise * rng.normal()
         move = 5 / (dead_time + 2) * (setpoint - reading)

@@ -168,11 +168,15 @@ def test_an_action_logged_only_far_away_is_outside_the_data(kind):
     assert batch.step(np.array([0, 1, 0, 1])).outside.tolist() == [False, True, True, False]
 
 
-@pytest.mark.parametrize(("kind", "form"), [pair for pair in SUPPORTED if pair[0] in LEARNED and pair[1] != "prediction"])
+@pytest.mark.parametrize(
+    ("kind", "form"), [pair for pair in SUPPORTED if pair[0] in LEARNED and pair[1] != "prediction"]
+)
 def test_simulates_a_table_without_reading_its_later_states(kind, form):
     model = fitted(kind, form)
     log, episode = model.log, np.flatnonzero(model.log.episode == model.log.lengths.argmax())[:14]
-    table = pd.DataFrame(log.states[log.rows[episode]], columns=log.columns).assign(u=log.taken_values[episode])
+    table = pd.DataFrame(log.states[log.rows[episode]], columns=log.columns).assign(
+        u=log.taken_values[episode]
+    )
     hidden = table.copy()
     hidden.loc[6:, list(log.columns)] = np.nan
     simulated, true = model.simulate(hidden, warmup=6), table[list(log.columns)]

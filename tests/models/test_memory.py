@@ -37,7 +37,9 @@ def test_finds_the_gain_lag_and_dead_time_of_a_closed_loop(kind, dead_time):
 def test_delay_overrides_the_search_and_a_table_keeps_its_chosen_actions(kind):
     model = raycal.fit(loop_log({"delay": 8}), kind)
     assert model.notes["lags"][0]["Temp"]["Valve"][0] == 0
-    np.testing.assert_allclose(model.simulate(held_at(55))["Temp"], fitted(kind).simulate(held_at(55))["Temp"], atol=0.1)
+    np.testing.assert_allclose(
+        model.simulate(held_at(55))["Temp"], fitted(kind).simulate(held_at(55))["Temp"], atol=0.1
+    )
 
 
 @pytest.mark.parametrize("kind", ["arx", "state-space", "local-knn", "knn"])
@@ -63,7 +65,9 @@ def test_a_state_goes_past_the_logged_range_and_is_then_outside_the_data(kind):
 @KINDS
 def test_a_state_stops_where_logged_ones_pile_up(kind):
     table = loop_table()
-    log = raycal.read_log(table.assign(Temp=table["Temp"].clip(upper=54)), action="Valve", setpoint={"Temp": "SP"})
+    log = raycal.read_log(
+        table.assign(Temp=table["Temp"].clip(upper=54)), action="Valve", setpoint={"Temp": "SP"}
+    )
     assert raycal.fit(log, kind).simulate(held_at(58))["Temp"].max() == 54
 
 
@@ -74,11 +78,15 @@ def test_learns_a_valves_curve(kind):
 
     model = raycal.fit(loop_log(valve=lambda _, command: flow(command)), kind)
     for level in (43, 55):
-        assert model.simulate(held_at(level))["Temp"].iloc[-1] == pytest.approx(10 + 0.8 * flow(level), abs=0.25)
+        assert model.simulate(held_at(level))["Temp"].iloc[-1] == pytest.approx(
+            10 + 0.8 * flow(level), abs=0.25
+        )
 
 
 def test_learns_a_valves_backlash():
-    model = raycal.fit(loop_log(valve=lambda position, command: np.clip(position, command - 1, command + 1)), "arx")
+    model = raycal.fit(
+        loop_log(valve=lambda position, command: np.clip(position, command - 1, command + 1)), "arx"
+    )
     found = model.arrays["equations/valves"][0, 0] * model.signals.scaling.radius[-1]
     assert found[[valve.BAND, valve.SHORTFALL]] == pytest.approx([1, 1], abs=0.1)
     np.testing.assert_array_equal(fitted("arx").arrays["equations/valves"][0, 0], valve.IDEAL)
@@ -97,7 +105,9 @@ def test_hidden_states_learn_the_curvature_that_a_linear_model_misses():
         return pd.DataFrame({"Level": list(level(pumps)) + rng.normal(0, 0.05, len(pumps)), "Pump": pumps})
 
     log, later = raycal.read_log(table(0), action="Pump", setpoint={"Level": 25}), table(1)
-    linear, curved = ((raycal.fit(log, kind).simulate(later) - later)["Level"].std() for kind in ("arx", "state-space"))
+    linear, curved = (
+        (raycal.fit(log, kind).simulate(later) - later)["Level"].std() for kind in ("arx", "state-space")
+    )
     assert curved < linear / 3
 
 
@@ -105,7 +115,9 @@ def test_hidden_states_learn_the_curvature_that_a_linear_model_misses():
 def test_the_noise_is_as_large_and_as_smooth_as_the_plants(kind):
     model = raycal.fit(loop_log(noise=0.3), kind)
     batch = model.batch([0], [0])
-    temps = np.array([batch.step(np.array([[50.0]], np.float32)).next_states[0, 0] for _ in range(6000)])[200:]
+    temps = np.array([batch.step(np.array([[50.0]], np.float32)).next_states[0, 0] for _ in range(6000)])[
+        200:
+    ]
     load = 0.09 / np.sqrt(1 - 0.99**2)
     assert np.diff(temps).std() == pytest.approx(0.3 * 2**0.5, rel=0.1)
     assert temps.std() == pytest.approx(np.hypot(0.3, 0.95 * load), rel=0.35)
@@ -117,8 +129,12 @@ def test_no_copy_reaches_its_block_through_its_memory(kind):
     blocks = (np.arange(log.transitions) // 300 % 2).astype(int)
     actions = log.actions.copy()
     actions[blocks == 0] = actions[blocks == 0][::-1]
-    first, second = (raycal.fit(each, kind, copies=2, blocks=blocks) for each in (log, replace(log, actions=actions)))
-    own, other = ([roll(model, [copy] * 30, range(30), 5).next_states for model in (first, second)] for copy in (0, 1))
+    first, second = (
+        raycal.fit(each, kind, copies=2, blocks=blocks) for each in (log, replace(log, actions=actions))
+    )
+    own, other = (
+        [roll(model, [copy] * 30, range(30), 5).next_states for model in (first, second)] for copy in (0, 1)
+    )
     np.testing.assert_allclose(*own, atol=1e-4)
     assert np.abs(np.subtract(*other)).max() > 0.1
 
@@ -126,10 +142,15 @@ def test_no_copy_reaches_its_block_through_its_memory(kind):
 @pytest.mark.parametrize("free", [False, True])
 def test_the_derivatives_of_the_errors_are_their_differences(free):
     rng = np.random.default_rng(0)
-    problem = Problem(rng.normal(size=40), rng.normal(size=(40, 2)), rng.normal(size=(40, 2)), np.array([-9.0, 9.0]))
-    weights = rng.normal(0, 0.2, equations.COEFFICIENTS + 2 + 2 * 5)
+    problem = Problem(
+        rng.normal(size=40), rng.normal(size=(40, 2)), rng.normal(size=(40, 2)), np.array([-9.0, 9.0])
+    )
+    weights = rng.normal(0, 0.2, equations.COEFFICIENTS + 2 + 2 * 8)
     segments = Segments(np.array([[0, 5, 20], [10, 22, 39]]), free)
-    nudged = [[_errors(problem, weights + sign * step, segments, False)[0] for sign in (1, -1)] for step in 1e-6 * np.eye(len(weights))]
+    nudged = [
+        [_errors(problem, weights + sign * step, segments, False)[0] for sign in (1, -1)]
+        for step in 1e-6 * np.eye(len(weights))
+    ]
     differences = np.transpose([(up - down) / 2e-6 for up, down in nudged])
     np.testing.assert_allclose(_errors(problem, weights, segments, True)[1], differences, atol=1e-6)
 

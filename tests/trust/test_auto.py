@@ -41,7 +41,11 @@ def selected(errors, monkeypatch, log=LOG, **settings):
     ("log", "errors", "expected"),
     [
         (LOG, {"arx": 0.5, "local-knn": 0.2, "mlp": 0.1}, ["local-knn", "mlp"]),
-        (LOG, {"arx": 0.8, "local-knn": 0.2, "mlp": 0.7, "state-space": 0.8, "knn": 0.3}, ["local-knn", "knn"]),
+        (
+            LOG,
+            {"arx": 0.8, "local-knn": 0.2, "mlp": 0.7, "state-space": 0.8, "knn": 0.3},
+            ["local-knn", "knn"],
+        ),
         (LOG, {"arx": 1.4, "local-knn": 1.3, "mlp": 1.1, "state-space": 1.4, "knn": 1.2}, ["mlp"]),
         (LOG, {"arx": 0.1, "local-knn": 0.4, "state-space": 0.1}, ["state-space", "arx"]),
         (LOG, {"arx": 0.2, "local-knn": 0.2, "mlp": 0.2, "state-space": 0.2}, ["local-knn", "mlp"]),

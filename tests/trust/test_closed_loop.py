@@ -35,7 +35,9 @@ def test_setpoint_changes_show_the_actions_effect(model):
 @pytest.mark.parametrize("decimals", [6, 1])
 def test_a_loop_without_excitation_is_unsupported_however_it_was_rounded(decimals):
     table = loop_table(setpoints=(50, 50), noise=0.2).round(dict.fromkeys(["Temp", "Valve"], decimals))
-    check = action_check(raycal.fit(raycal.read_log(table, action="Valve", setpoint="Temp=SP"), "arx", copies=3))
+    check = action_check(
+        raycal.fit(raycal.read_log(table, action="Valve", setpoint="Temp=SP"), "arx", copies=3)
+    )
     assert check.status == "unsupported" and "setpoint changes" in check.text
 
 
@@ -68,7 +70,10 @@ def test_an_agent_sees_its_error_and_every_action_within_the_dead_time(model):
 
 def test_with_a_markov_model_it_sees_only_what_delay_leaves_pending():
     assert past_features([raycal.fit(loop_log(), "static")]) is None
-    assert past_features([raycal.fit(loop_log({"delay": 2}), "static")]).names == ["Valve 1 ago", "Valve 2 ago"]
+    assert past_features([raycal.fit(loop_log({"delay": 2}), "static")]).names == [
+        "Valve 1 ago",
+        "Valve 2 ago",
+    ]
 
 
 class Playback(gymnasium.Env):
@@ -90,7 +95,10 @@ def test_the_past_is_the_same_along_a_log_in_a_batch_and_behind_the_saved_scalin
     expected = task.past.along(log).states
     np.testing.assert_allclose(expected[50, 2], log.states[50, 1] - log.states[50, 0], atol=1e-5)
     save_scaling(task, tmp_path / "scaling.json", log)
-    env, batch = ScaledEnv.load(Playback(log), tmp_path), BatchWithPast(GymWorld(lambda: Playback(log)).batch([0], [0]), task.past)
+    env, batch = (
+        ScaledEnv.load(Playback(log), tmp_path),
+        BatchWithPast(GymWorld(lambda: Playback(log)).batch([0], [0]), task.past),
+    )
     seen, (low, high) = env.reset()[0], log.action_bounds
     for row in range(150):
         np.testing.assert_allclose(batch.states[0], expected[row], atol=1e-4)
@@ -98,7 +106,10 @@ def test_the_past_is_the_same_along_a_log_in_a_batch_and_behind_the_saved_scalin
         batch.step(log.actions[row : row + 1])
         seen = env.step(2 * (log.actions[row] - low) / (high - low) - 1)[0]
     runs = find_agent("sac").start(task, {}, [0])
-    assert runs.learner.columns == expected.shape[1] and not runs.advance(model.batch([0], [0]), 50).diverged.any()
+    assert (
+        runs.learner.columns == expected.shape[1]
+        and not runs.advance(model.batch([0], [0]), 50).diverged.any()
+    )
 
 
 @pytest.mark.usefixtures("local_ray")

@@ -1,11 +1,14 @@
-"""The equations of a model with memory. For each output, with y its reading and e the error in foretelling it:
+"""The equations of a model with memory. For each output, with y its reading and e the prediction error:
 
     e[t]   = y[t] - x[t] - n[t]
-    x[t+1] = A x + C e + d[t] + filters over the signals' past + tanh units
+    x[t+1] = A x + C e + d[t] + filters over the signals' past + units
     d[t+1] = drift pole * d[t] + drift gain * e[t]      an unmeasured load
     n[t+1] = noise pole * n[t] + noise gain * e[t]      coloured noise in the sensor
 
-That is a state-space model in innovations form. With A = C = 1 and no more, x + e is y, and it is an ARX model.
+A unit is tanh of one linear function, its gate, times another: it schedules the gains by the operating point.
+Unlike a plain tanh unit, it goes on responding to an action that is larger than any that was logged.
+
+That is a state-space model in innovations form. With A = C = 1 alone, x + e is y, and it is an ARX model.
 """
 
 from collections.abc import Sequence
@@ -28,24 +31,25 @@ HORIZON = 100  # of a simulation that judges a fit
 
 
 class Equation(NamedTuple):
-    """For some outputs. The first filters are theirs, and the others are the tanh units'."""
+    """For some outputs. The first filters are theirs, and the others are the units', two each."""
 
     coefficients: np.ndarray  # [outputs, COEFFICIENTS]
-    filters: np.ndarray  # [lags, signals, outputs + units]
-    biases: np.ndarray  # [outputs + units]
-    units: np.ndarray  # [units, 4]: its output, its weight in that, and its weights on x and on x's change
+    filters: np.ndarray  # [lags, signals, outputs + 2 * units]
+    biases: np.ndarray  # [outputs + 2 * units]
+    # [2 * units, 3], for a gate and then its linear part: the output, and the weights on x and on x's change
+    units: np.ndarray
 
     @classmethod
     def arx(cls, series: Series, terms: list[Term], outputs: list[int], rows: np.ndarray) -> Self:
         weights = least_squares(regressors(series, terms, rows), series.changes(outputs, rows))
         filters = basis_of(terms, series) @ weights[:-1]
-        return cls(np.tile(ARX, (len(outputs), 1)), filters, weights[-1], np.zeros((0, 4)))
+        return cls(np.tile(ARX, (len(outputs), 1)), filters, weights[-1], np.zeros((0, 3)))
 
     @classmethod
     def joined(cls, parts: Sequence[tuple[list[int], Self]]) -> Self:
         """One equation for all outputs, from those of the listed ones. Only a lone output has units."""
         outputs = sum(len(own) for own, _ in parts)
-        units = np.vstack([part.units + np.array([own[0], 0, 0, 0]) for own, part in parts])
+        units = np.vstack([part.units + np.array([own[0], 0, 0]) for own, part in parts])
         filters = np.zeros((*parts[0][1].filters.shape[:2], outputs + len(units)))
         coefficients, biases = np.zeros((outputs, COEFFICIENTS)), np.zeros(filters.shape[2])
         first = outputs
@@ -66,7 +70,7 @@ def basis_of(terms: list[Term], series: Series) -> np.ndarray:
 
 
 def simulation_error(series: Series, terms: list[Term], output: int, rows: np.ndarray) -> float:
-    """The mean squared error of an ARX model in simulations along these rows, with other signals as logged."""
+    """An ARX model's mean squared error in simulations along these rows, with other signals as logged."""
     inputs, changes = regressors(series, terms, rows), series.changes([output], rows)[:, 0]
     weights = least_squares(inputs, changes)
     own = basis_of(terms, series)[: max(1, len(terms[output].basis)), output] @ weights[:-1]
@@ -84,7 +88,9 @@ def start(state: np.ndarray, reading: float) -> None:
 
 
 @kernel(inline="always")
-def advance(coefficients: np.ndarray, state: np.ndarray, error: float, inputs: float, limits: np.ndarray) -> bool:
+def advance(
+    coefficients: np.ndarray, state: np.ndarray, error: float, inputs: float, limits: np.ndarray
+) -> bool:
     """One step, where `inputs` is what the filters and units give. False if x met one of its limits."""
     for lag in range(ORDER - 1, 0, -1):
         state[E + lag] = state[E + lag - 1]

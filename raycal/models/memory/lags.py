@@ -71,7 +71,9 @@ class LagSearch:
         self._lags = series.lags
         self._orders = np.minimum(np.searchsorted(KNOTS, series.lags, "right") - 1, max_order).tolist()
         self._starts = np.append(0, series.lags.cumsum())
-        rows = series.rows(series.lags.max(), int(max(MAX_PRODUCTS / self._starts[-1] ** 2, 4 * self._starts[-1])))
+        rows = series.rows(
+            series.lags.max(), int(max(MAX_PRODUCTS / self._starts[-1] ** 2, 4 * self._starts[-1]))
+        )
         parts = [
             windows(values, rows, lags) for values, lags in zip(series.values.T, series.lags, strict=True)
         ]
@@ -80,17 +82,17 @@ class LagSearch:
         self._rows = len(rows)
         self._covariance = table.T @ table / len(rows) + JITTER * np.eye(table.shape[1])
 
-    def best_terms(self, outputs: list[int], delayed: np.ndarray, start: list[Term] | None = None) -> list[Term]:
+    def best_terms(self, outputs: list[int], delayed: np.ndarray) -> list[Term]:
         """For outputs that share one structure. Signals where `delayed` is true may have a dead time.
 
-        Each signal in turn gets its best term, given the others'. That starts from the full model or from
-        `start`, and again from one with no memory, which is the right one where the state is Markov.
+        Each signal in turn gets its best term, given the others'. That starts from the full model, and
+        again from one with no memory, which is the right one where the state is Markov.
         """
         targets = self._starts[-1] + np.array(outputs)
         full = [Term(0, order) for order in self._orders]
         # Inputs come first: an output's lags can stand in for an input's, but not the other way round.
         order, results = range(len(full) - 1, -1, -1), []
-        for terms in ([Term(0, 1)] * len(full), list(start or full)):
+        for terms in ([Term(0, 1)] * len(full), full):
             for _ in range(SWEEPS):
                 before = list(terms)
                 for signal in order:

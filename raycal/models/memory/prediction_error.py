@@ -1,7 +1,7 @@
 """Minimising one output's prediction errors in a state-space model, by Levenberg-Marquardt.
 
-The weights are, in order: the coefficients, those of the linear inputs, and for each tanh unit its weight in
-the output, its weights on x and on x's change, and those on its own inputs.
+The weights are, in order: the coefficients, those of the linear inputs, and for each unit those of its gate
+and of its linear part. Both read x, x's change, and the units' inputs.
 """
 
 from typing import NamedTuple
@@ -11,10 +11,9 @@ import numpy as np
 from raycal.kernels import kernel
 from raycal.models.memory import equations as eq
 from raycal.models.memory.equations import COEFFICIENTS, ORDER, advance, start
-import os
-ENV = lambda name, value: type(value)(os.environ.get(name, value))
 
-MAX_ITERATIONS, PATIENCE, PROGRESS = ENV("ITS", 60), ENV("PAT", 6), ENV("PROG", 0.999)
+MAX_ITERATIONS, PATIENCE, PROGRESS = 60, 8, 0.999
+SEGMENT_WORTH = 50  # a simulation's errors are not independent, and a segment's count as at most so many
 POLES = np.array([eq.DRIFT_POLE, eq.NOISE_POLE])
 
 
@@ -48,8 +47,7 @@ def minimise(
     moving = np.flatnonzero(priors)
     for _ in range(MAX_ITERATIONS):
         errors, jacobian = _errors(problem, weights, training, True)
-        # A simulation's errors are far from independent, and a segment is worth about one of them.
-        worth = len(training.rows) * ENV("WORTH", 3.0) if training.free else len(errors)
+        worth = min(len(errors), SEGMENT_WORTH * len(training.rows)) if training.free else len(errors)
         decay = np.square(errors).mean() / worth / np.square(priors[moving])
         curvature = (jacobian.T @ jacobian)[np.ix_(moving, moving)] / len(errors) + np.diag(decay)
         gradient = (jacobian.T @ errors)[moving] / len(errors) + decay * weights[moving]
@@ -58,7 +56,9 @@ def minimise(
             break
         while (damping := damping * 4) < 1e4:
             trial = weights.copy()
-            trial[moving] -= np.linalg.solve(curvature + np.diag(damping * curvature.diagonal() + 1e-20), gradient)
+            trial[moving] -= np.linalg.solve(
+                curvature + np.diag(damping * curvature.diagonal() + 1e-20), gradient
+            )
             trial[POLES] = trial[POLES].clip([0, -0.9], [1, 0.995])
             lower = mean_squared_error(problem, trial, training) + decay @ np.square(trial[moving])
             if lower < loss:
@@ -69,7 +69,7 @@ def minimise(
         error = mean_squared_error(problem, weights, validation)
         waited = 0 if error < PROGRESS * lowest else waited + 1
         best, lowest = (weights, error) if error < lowest else (best, lowest)
-        if waited == PATIENCE or lower > (1 - 1e-5) * loss:
+        if waited == PATIENCE or (lower > (1 - 1e-5) * loss and damping < 1e-5):
             break
     return best
 
@@ -80,36 +80,45 @@ def _errors(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The errors, and perhaps their derivatives [errors, weights], which are carried forward in time."""
     readings, inputs, unit_inputs, limits = problem
-    size, first_unit, width = len(weights), COEFFICIENTS + inputs.shape[1], 3 + unit_inputs.shape[1]
+    size, first_unit, width = len(weights), COEFFICIENTS + inputs.shape[1], 2 + unit_inputs.shape[1]
     total = (segments.rows[:, 2] - segments.rows[:, 1]).sum()
     errors, jacobian, n = np.empty(total), np.empty((total * differentiate, size)), 0
     state, before = np.empty(eq.STATE), np.empty(eq.STATE)
     # The derivatives of x and e are rings, whose newest entry is at `row % ORDER`.
-    d_x, d_e, d_drift, d_noise = np.empty((ORDER, size)), np.empty((ORDER, size)), np.empty(size), np.empty(size)
-    d_next, on_x = np.empty(size), np.empty(ORDER)
+    d_x, d_e, d_drift, d_noise = (
+        np.empty((ORDER, size)),
+        np.empty((ORDER, size)),
+        np.empty(size),
+        np.empty(size),
+    )
+    d_next, on_x, seen = np.empty(size), np.empty(ORDER), np.empty(width)
     for first, counted, stop in segments.rows:
         start(state, readings[first])
         d_x[:], d_e[:], d_drift[:], d_noise[:] = 0, 0, 0, 0
         for row in range(first, stop):
             follows, now = row <= counted or not segments.free, row % ORDER
             error = follows * (readings[row] - state[eq.X] - state[eq.NOISE])
-            x, change, value = state[eq.X], state[eq.X] - state[eq.X + 1], 0.0
+            value = 0.0
             for i in range(inputs.shape[1]):
                 value += weights[COEFFICIENTS + i] * inputs[row, i]
                 d_next[COEFFICIENTS + i] = inputs[row, i]
             on_x[:] = weights[eq.A : eq.A + ORDER]
-            for unit in range(first_unit, size, width):
-                total_input = weights[unit + 1] * x + weights[unit + 2] * change
-                for i in range(width - 3):
-                    total_input += weights[unit + 3 + i] * unit_inputs[row, i]
-                activity = 1 - 2 / (1 + np.exp(2 * min(total_input, 20.0)))  # tanh, at half its cost
-                value += weights[unit] * activity
-                slope = weights[unit] * (1 - activity * activity)
-                d_next[unit], d_next[unit + 1], d_next[unit + 2] = activity, slope * x, slope * change
-                for i in range(width - 3):
-                    d_next[unit + 3 + i] = slope * unit_inputs[row, i]
-                on_x[0] += slope * (weights[unit + 1] + weights[unit + 2])
-                on_x[1] -= slope * weights[unit + 2]
+            seen[0], seen[1] = state[eq.X], state[eq.X] - state[eq.X + 1]
+            for i in range(2, width):
+                seen[i] = unit_inputs[row, i - 2]
+            for gate in range(first_unit, size, 2 * width):
+                local, opening, linear = gate + width, 0.0, 0.0
+                for i in range(width):
+                    opening += weights[gate + i] * seen[i]
+                    linear += weights[local + i] * seen[i]
+                activity = 1 - 2 / (1 + np.exp(2 * min(opening, 20.0)))  # tanh, at half its cost
+                value += activity * linear
+                slope = linear * (1 - activity * activity)
+                for i in range(width):
+                    d_next[gate + i], d_next[local + i] = slope * seen[i], activity * seen[i]
+                on_change = slope * weights[gate + 1] + activity * weights[local + 1]
+                on_x[0] += slope * weights[gate] + activity * weights[local] + on_change
+                on_x[1] -= on_change
             for i in range(eq.STATE):
                 before[i] = state[i]
             unsaturated = advance(weights, state, error, value, limits)

@@ -32,7 +32,9 @@ class Fitted(NamedTuple):
     idle: np.ndarray  # as in `Signals`
 
     @classmethod
-    def of(cls, equations: list[Equation], valves: list[np.ndarray], limits: np.ndarray, idle: np.ndarray) -> Self:
+    def of(
+        cls, equations: list[Equation], valves: list[np.ndarray], limits: np.ndarray, idle: np.ndarray
+    ) -> Self:
         def stacked(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
             shape = np.max([array.shape for array in arrays], axis=0)
             return np.stack([np.pad(array, [(0, more) for more in shape - array.shape]) for array in arrays])
@@ -40,7 +42,9 @@ class Fitted(NamedTuple):
         coefficients, filters, biases, units = map(stacked, zip(*equations, strict=True))
         taps = np.argwhere(filters.any((0, 3)))
         filters = filters[:, taps[:, 0], taps[:, 1]]
-        return cls(*map(read_only, (taps, coefficients, filters, biases, units, np.stack(valves), limits, idle)))
+        return cls(
+            *map(read_only, (taps, coefficients, filters, biases, units, np.stack(valves), limits, idle))
+        )
 
     @property
     def lags(self) -> int:
@@ -59,7 +63,9 @@ class Memory(NamedTuple):
     past: np.ndarray  # [runs, lags, signals]: a ring
     steps: np.ndarray  # int64 [runs]: since its start, which also places the ring's newest row
     states: np.ndarray  # [runs, outputs, STATE]
-    positions: np.ndarray  # [runs, action signals]: of the valves; before a start, their offsets from the command
+    positions: (
+        np.ndarray
+    )  # [runs, action signals]: of the valves; before a start, their offsets from the command
     noise_rows: np.ndarray  # int64 [runs]: the residual to take next
 
     @classmethod
@@ -86,7 +92,10 @@ class MemoryDynamics(Dynamics):
         self._step = BoundKernel(_step, self._fitted, noise, layout, self._memory, self.buffers)
         self._outcomes = outcome_predictor(model, copies, self.buffers)
         self._unseen = None
-        if log.discrete and not (counts := np.bincount(np.asarray(log.actions), minlength=len(self._levels))).all():
+        if (
+            log.discrete
+            and not (counts := np.bincount(np.asarray(log.actions), minlength=len(self._levels))).all()
+        ):
             self._unseen = counts == 0
 
     def reset(self, runs: np.ndarray, transitions: np.ndarray) -> None:
@@ -156,12 +165,20 @@ def _predict(fitted: Fitted, memory: Memory, run: int, signals: np.ndarray, sums
         for j in range(len(sums)):
             sums[j] += value * fitted.filters[copy, tap, j]
     for i in range(fitted.units.shape[1]):
-        output, weight, on_level, on_change = fitted.units[copy, i]
+        output, on_level, on_change = fitted.units[copy, i]
         level, before = states[int(output), X], states[int(output), X + 1]
-        sums[int(output)] += weight * np.tanh(sums[outputs + i] + on_level * level + on_change * (level - before))
+        sums[outputs + i] += on_level * level + on_change * (level - before)
+        if i % 2:
+            sums[int(output)] += np.tanh(sums[outputs + i - 1]) * sums[outputs + i]
     for j in range(outputs):
         state = states[j]
-        advance(fitted.coefficients[copy, j], state, signals[j] - state[X] - state[NOISE], sums[j], fitted.limits[j])
+        advance(
+            fitted.coefficients[copy, j],
+            state,
+            signals[j] - state[X] - state[NOISE],
+            sums[j],
+            fitted.limits[j],
+        )
         sums[j] = state[X] + state[NOISE]
 
 
@@ -193,7 +210,12 @@ def _step(
     columns, (centre, radius), logged_range = layout
     signals, sums = np.empty(len(centre)), np.empty(fitted.biases.shape[1])
     for run, copy in enumerate(memory.copies):
-        step.rewards[run], step.terminated[run], step.truncated[run], step.outside[run] = 0, False, False, False
+        step.rewards[run], step.terminated[run], step.truncated[run], step.outside[run] = (
+            0,
+            False,
+            False,
+            False,
+        )
         for i in range(states.shape[1]):
             step.next_states[run, i] = states[run, i]
             step.outside[run] |= not logged_range[0, i] <= states[run, i] <= logged_range[1, i]
@@ -207,4 +229,6 @@ def _step(
             row = first + int(draw(random, run) * (last - first))
         memory.noise_rows[run] = row + 1
         for j in range(len(fitted.limits)):
-            step.next_states[run, columns[j]] = centre[j] + radius[j] * (sums[j] + noisy * noise.residuals[row, j])
+            step.next_states[run, columns[j]] = centre[j] + radius[j] * (
+                sums[j] + noisy * noise.residuals[row, j]
+            )

@@ -80,7 +80,11 @@ class _Fit:
     """The one-step error of one output, with the linear part fitted anew for each valve."""
 
     def __init__(self, series: Series, signal: int, output: int, terms: list[Term]) -> None:
-        self._series, self._signal, self._rows = series, signal, series.rows(min(lags_of(terms) + 16, series.lags.max()), MAX_ROWS)
+        self._series, self._signal, self._rows = (
+            series,
+            signal,
+            series.rows(min(lags_of(terms) + 16, series.lags.max()), MAX_ROWS),
+        )
         # Two lags more on each side, as a fit without the valve takes its stiction for dead time or lag.
         dead_time = max(0, terms[signal].dead_time - 2)
         wider = (Term(dead_time, terms[signal].order + more) for more in range(4, 0, -1))

@@ -59,7 +59,7 @@ def state_limits(log: Log) -> np.ndarray:
 
 
 def _piles_up(before: np.ndarray, after: np.ndarray, top: float) -> bool:
-    """A reading that merely settles at its highest value creeps up to it. One that saturates arrives at speed."""
+    """A reading that merely settles at its top creeps up to it. One that saturates arrives at speed."""
     at_top = after == top
     if at_top.sum() < MIN_ARRIVALS or at_top.all():
         return bool(at_top.all())

@@ -44,7 +44,8 @@ def gather_evidence(selection: Selection, offered: Sequence[str], auto: bool, se
     log, task = used[0].log, used[0].task
     for kind in task.auto_models if auto else ():
         if kind not in offered:
-            why = f"would take about {duration(_cost(kind, log, used[0].copies))} to fit, more than --fit-budget leaves"
+            cost = duration(_cost(kind, log, used[0].copies))
+            why = f"would take about {cost} to fit, more than --fit-budget leaves"
             tests.append(ModelTest(kind=kind, used=False, passed=False, error=None, why=why))
     return Evidence(
         auto=auto, kinds=tests, transitions=log.transitions, **TASK_CHECKS[task.form].measure(used, seed)

@@ -57,8 +57,8 @@ def lock_folder(folder: Path, identity: dict[str, Any], budget: dict[str, int]) 
                 update_manifest(folder, identity=before | identity)
             elif not _is_finished(folder, len(journal.runs), budget):
                 raise InputError(
-                    f"{folder} holds the runs of an earlier raycal, which scored them differently, so no more can "
-                    "be added. `raycal report` still shows them. To tune again, choose another --out."
+                    f"{folder} holds the runs of an earlier raycal, which scored them differently, so no "
+                    "more can be added. `raycal report` still shows them. To tune anew, choose another --out."
                 )
         else:  # with no runs, there is nothing to mix up
             write_json(folder / MANIFEST, {"format": FORMAT, "identity": identity})
