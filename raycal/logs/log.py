@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from raycal.logs.expression import compile_reward, qualify_columns
+from raycal.logs.expression import columns_in, compile_reward, qualify_columns
 from raycal.logs.names import traced_column
 
 RewardFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -104,6 +104,12 @@ class Log:
         """The setpoint columns and their traces. They move the controller, and are no input to the plant."""
         names = {*self.loops.values(), *self.other_setpoints}
         return tuple(name for name in self.columns if name in names or traced_column(name) in names)
+
+    @property
+    def scored_columns(self) -> list[int]:
+        """The readings that the reward is about, where it names them."""
+        named = {self.target, *self.loops, *columns_in(self.reward_expression)} - set(self.disturbances)
+        return [i for i, name in enumerate(self.columns) if name in named]
 
     @cached_property
     def action_bounds(self) -> np.ndarray:

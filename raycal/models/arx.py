@@ -91,9 +91,10 @@ class Arx(Model):
 
     def linear(self, series: Series, outputs: list[int], terms: list[Term]) -> Equation:
         rows, (low, high) = series.rows(lags_of(terms)), self.output_limits[outputs].T
-        # A step that ends at a stop does not show how far the output would have gone.
-        arrivals = series.values[rows[:, None] + 1, outputs]
-        free = ((low + 1e-6 < arrivals) & (arrivals < high - 1e-6)).all(1)
+        # A reading at a stop does not show how far the output would have gone.
+        values = series.values[:, outputs]
+        stops = np.append(0, ((values < low + 1e-6) | (values > high - 1e-6)).any(1).cumsum())
+        free = stops[rows + 2] == stops[rows + 1 - max(1, len(terms[outputs[0]].basis))]
         return Equation.arx(series, terms, outputs, rows[free] if free.mean() > 0.5 else rows)
 
     def may_be_delayed(self, outputs: list[int]) -> np.ndarray:

@@ -13,7 +13,9 @@ from raycal.streams import Streams, draw
 from raycal.tasks.price import NEVER, Price, forfeit
 from raycal.tasks.task import REPORT, TERMINATE
 
-ELAPSED, OUTAGE_STEPS, OUTSIDE_STEPS, ENDED = range(4)  # the rows of a simulator's counters
+# The rows of a simulator's counters. Steps outside the data count by their doubt, from 0 to 1.
+ELAPSED, OUTAGE_STEPS, OUTSIDE_STEPS, LAST_REWARD_INSIDE, ENDED = range(5)
+FAR = 0.25  # of a column's logged range: so far past it, the doubt is 1
 
 
 class Rules(NamedTuple):
@@ -40,7 +42,7 @@ class Simulator:
         self._actions = np.zeros(runs, np.int64)
         if self._continuous:
             self._actions = np.zeros((runs, len(log.action_columns)), np.float32)
-        self._counters = np.zeros((4, runs), np.int64)
+        self._counters = np.zeros((5, runs))
         target = -1 if task.target is None else task.target
         of_task = task.time_limit or NEVER, target, task.ood_response, task.outage_steps
         self._finish_step = BoundKernel(
@@ -121,17 +123,25 @@ def _apply_rules(
     (time_limit, target, ood_response, outage_steps), prices = of_task, rules.prices
     any_ended = False
     for run, copy in enumerate(copies):
-        state, next_state, steps_left = states[run], next_states[run], time_limit - counters[ELAPSED, run]
-        not_finite, past_range = target < 0 and not np.isfinite(rewards[run]), False
+        state, next_state, steps_left = (
+            states[run],
+            next_states[run],
+            time_limit - int(counters[ELAPSED, run]),
+        )
+        not_finite, doubt = target < 0 and not np.isfinite(rewards[run]), 1.0 * outside[run]
         for i in range(len(state)):
             not_finite |= not np.isfinite(next_state[i])
             next_state[i] = min(max(next_state[i], rules.limits[0, i]), rules.limits[1, i])
-            past_range |= not rules.inside[0, i] <= next_state[i] <= rules.inside[1, i]
+            low, high = rules.inside[0, i], rules.inside[1, i]
+            if not low <= next_state[i] <= high and not not_finite:
+                doubt = max(
+                    doubt, min(1.0, max(low - next_state[i], next_state[i] - high) / (FAR * (high - low)))
+                )
         stuck = not_finite or counters[OUTAGE_STEPS, run] > 0
         stuck |= outside[run] and prices.patience[copy] == 0 and ood_response != REPORT
         # A terminal state often lies at the edge of the range, and counts if the step began within the data.
-        outside[run] |= stuck or (past_range and not terminated[run])
-        counters[OUTSIDE_STEPS, run] = counters[OUTSIDE_STEPS, run] + 1 if outside[run] else 0
+        outside[run] |= stuck or (doubt > 0 and not (terminated[run] and counters[OUTSIDE_STEPS, run] < 1))
+        counters[OUTSIDE_STEPS, run] = counters[OUTSIDE_STEPS, run] + doubt if outside[run] else 0
         if stuck:
             for i in range(len(state)):
                 next_state[i] = state[i]
@@ -143,13 +153,16 @@ def _apply_rules(
                 rewards[run], terminated[run] = prices.step_cost[copy], False
                 truncated[run] = ood_response == REPORT or counters[OUTAGE_STEPS, run] >= outage_steps
         elif outside[run] and ood_response != REPORT:
-            rewards[run] = min(rewards[run], prices.ceiling[copy])
+            before = counters[LAST_REWARD_INSIDE, run]
+            rewards[run] = min(rewards[run], before + doubt * (min(prices.ceiling[copy], before) - before))
             lost = counters[OUTSIDE_STEPS, run] >= prices.patience[copy]
             if ood_response != TERMINATE:
                 truncated[run] |= lost
             elif lost or terminated[run]:
                 given_up = forfeit(prices.step_cost[copy], prices.worst[copy], steps_left)
                 rewards[run], terminated[run] = min(rewards[run], given_up), True
+        else:
+            counters[LAST_REWARD_INSIDE, run] = rewards[run]
         if target >= 0:
             rewards[run] = next_state[target]
         counters[ELAPSED, run] += 1

@@ -99,12 +99,9 @@ class _Fold:
         changes = np.square(true - before[tested]) * self.whole[tested]
         if changes.any():  # a controller with integral action is a rule for the action's change
             past = np.column_stack([*self.states, before / np.sqrt(spread)])
-            foretold, gains = _linear_rule(past, actions, known & self.whole)
-            predictions.append(foretold[tested])
+            predictions.append(_linear_rule(past, actions, known & self.whole)[0][tested])
             misses = np.square(predictions[-1] - true) * self.whole[tested]
-            rounding = (
-                np.square(gains[:-1] * [_resolution(own, 2) for own in past.T]).sum() + resolution**2
-            ) / 12
+            rounding = _rounding_variance(past, actions, known & self.whole) + resolution**2 / 12
             shares.append(max(0, misses.mean() - ROUNDING * rounding) / min(changes.mean(), spread))
 
         levels, classes = np.unique(actions, return_inverse=True)
@@ -127,6 +124,14 @@ class _Fold:
 def _neighbours(points: np.ndarray, queries: np.ndarray) -> np.ndarray:
     distances = np.square(points).sum(1) - 2 * queries @ points.T
     return np.argpartition(distances, NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
+
+
+def _rounding_variance(inputs: np.ndarray, actions: np.ndarray, known: np.ndarray) -> float:
+    """How far a linear rule misses only because its inputs were rounded."""
+    steps = np.array([_resolution(column, 2) for column in inputs.T])
+    # The noise keeps the gains of inputs that are exact sums of others from being huge.
+    noise = steps * np.random.default_rng(0).uniform(-0.5, 0.5, inputs.shape)
+    return float(np.square(_linear_rule(inputs + noise, actions, known)[1][:-1] * steps).sum() / 12)
 
 
 def _resolution(values: np.ndarray, few: int) -> float:

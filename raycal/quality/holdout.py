@@ -26,7 +26,7 @@ def control_error(model: Model, seed: int) -> float:
     steps = PLANT_STEPS if log.continuing else EPISODIC_STEPS
     segments = short_segments(log, np.flatnonzero(model.blocks == 0), steps, seed)
     assert log.rewards is not None
-    moved = [i for i, name in enumerate(log.columns) if name not in log.disturbances]
+    moved = log.scored_columns or [i for i, name in enumerate(log.columns) if name not in log.disturbances]
     # An expression's reward follows from the states, and any model would get credit for the setpoint.
     reward_scale = np.inf if log.reward_expression else float(log.rewards.std()) or 1.0
 

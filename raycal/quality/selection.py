@@ -22,9 +22,9 @@ MAX_KINDS = 2  # that share the runs
 # Each family's quicker kind is fitted first. The slower one is left out if the other family leads by far.
 WITH_MEMORY, MARKOV = ("arx", "state-space"), ("local-knn", "mlp")
 FAR, NOISE = 1.5, 0.02  # a ratio of held-out errors, and a difference in them that means nothing
-# Models with memory are preferred up to this ratio to the others' error. A plant is seldom Markov, and a
-# robot's episodes mostly are.
-PLANT_RATIO, EPISODIC_RATIO = 1.1, 0.7
+# Models with memory are preferred up to this ratio to the others' error. A control loop is seldom Markov, and
+# a robot's episodes mostly are.
+LOOP_RATIO, PLANT_RATIO, EPISODIC_RATIO = 1.15, 0.85, 0.7
 RESPONSE_STEPS, MIN_RESPONSE = 40, 0.3
 
 
@@ -90,9 +90,9 @@ class Selection:
         with_memory, without = (
             min((self.errors[kind] or 0.0 for kind in own), default=np.inf) for own in (memory, others)
         )
-        if first.log.continuing:
-            return memory + others if with_memory <= PLANT_RATIO * without + NOISE else others + memory
-        return memory + others if with_memory < EPISODIC_RATIO * without else others + memory
+        ratio = EPISODIC_RATIO if not first.log.continuing else LOOP_RATIO if first.log.loops else PLANT_RATIO
+        # Untested kinds have no errors, and the kind of log alone decides.
+        return memory + others if (with_memory or 1) < ratio * (without or 1) else others + memory
 
     def _fault(self, kind: str) -> str | None:
         """Why this kind fails, if it does."""

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from raycal.logs.actions import nearest_choice
-from raycal.logs.expression import columns_in
 from raycal.logs.log import Log
 from raycal.models.model import Model
 from raycal.records import StepResponse
@@ -50,12 +49,6 @@ class FirstOrder(NamedTuple):
         return max(
             MIN_STEPS, round(self.dead_time + (3 * self.dead_time if self.lag is None else 4 * self.lag))
         )
-
-
-def scored_columns(log: Log) -> list[int]:
-    """The measurements that the reward is about, where it says."""
-    names = dict.fromkeys([*log.loops, *columns_in(log.reward_expression)])
-    return [log.columns.index(name) for name in names if name in log.columns and name not in log.disturbances]
 
 
 def response_length(model: Model) -> int:
@@ -123,7 +116,7 @@ def _step_sizes(log: Log, column: int, starts: np.ndarray) -> np.ndarray:
 def shown_outputs(model: Model, response: np.ndarray) -> list[int]:
     """From one action's response [steps, columns]: the scored columns, or else the one that moves most."""
     sizes = np.square(response / model.task.scaling.radius).mean(0)
-    return sorted(scored_columns(model.log), key=lambda i: -sizes[i])[:MAX_OUTPUTS] or [int(sizes.argmax())]
+    return sorted(model.log.scored_columns, key=lambda i: -sizes[i])[:MAX_OUTPUTS] or [int(sizes.argmax())]
 
 
 def main_output(model: Model, response: np.ndarray) -> int:

@@ -16,10 +16,10 @@ LOW, NEARLY_ALL = 0.05, 0.9
 class Price(NamedTuple):
     """Each field is an array, so that a model can store one price for each of its copies."""
 
-    ceiling: np.ndarray  # []: the most that a step outside the data earns
+    ceiling: np.ndarray  # []: the most that a step far outside the data earns
     patience: np.ndarray  # []: so many such steps in a row, and the run is given up; 0 if it cannot go on
     step_cost: np.ndarray  # []: the reward for each step that is lost by giving up
-    worst: np.ndarray  # [2, n]: numbers of steps, and the lowest logged sum of rewards over so many
+    worst: np.ndarray  # [2, n]: numbers of steps, and a low logged sum of rewards over so many
 
     @classmethod
     def per_step(cls, reward: float) -> Self:
@@ -41,7 +41,7 @@ class Price(NamedTuple):
             np.array(ceiling),
             np.array(patience),
             np.array(float(step_cost)),
-            _worst_sums(rewards, episode, log.time_limit or 1),
+            _low_sums(rewards, episode, log.time_limit or 1, rewards[log.terminal[own]].min(initial=0)),
         )
 
     @classmethod
@@ -69,9 +69,13 @@ def _low_mean(rewards: np.ndarray, groups: np.ndarray) -> float:
     return float(np.quantile(np.bincount(group, rewards) / np.bincount(group), LOW))
 
 
-def _worst_sums(rewards: np.ndarray, episode: np.ndarray, time_limit: int) -> np.ndarray:
+def _low_sums(rewards: np.ndarray, episode: np.ndarray, time_limit: int, failure: float) -> np.ndarray:
+    """None is above the worst terminal reward, the `failure`, or leaving would be a way to avoid that."""
     lengths = np.unique(np.geomspace(1, time_limit, 24).round().astype(int))
     sums, starts = np.append(0, rewards.cumsum()), np.arange(len(rewards))
     ends = np.searchsorted(episode, episode, "right")
-    lowest = [(sums[np.minimum(starts + length, ends)] - sums[:-1]).min() for length in lengths]
+    lowest = [
+        min(failure, np.quantile(sums[np.minimum(starts + length, ends)] - sums[:-1], LOW))
+        for length in lengths
+    ]
     return np.array([[0, *lengths], np.minimum.accumulate([0, *lowest])])

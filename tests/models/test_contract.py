@@ -158,7 +158,7 @@ def test_a_copy_learns_nothing_from_its_block(kind):
         assert own < 1e-4 and other > 1e-2
 
 
-@pytest.mark.parametrize("kind", [kind for kind in DISCRETE if unbounded(kind)])
+@pytest.mark.parametrize("kind", [kind for kind in DISCRETE if not resolve_name(KINDS[kind]).extrapolates])
 def test_an_action_logged_only_far_away_is_outside_the_data(kind):
     rng = np.random.default_rng(0)
     starts = np.r_[rng.uniform(0, 1, 200), rng.uniform(9, 10, 200)]

@@ -36,7 +36,9 @@ def episode(model, policy):
 @pytest.mark.parametrize("kind", ["knn", "local-knn", "arx"])
 def test_a_terminal_reward_is_charged_once(kind):
     log = walks(lambda x, rng: rng.normal(0, 0.1), last_reward=-100)
-    rewards, terminated, *_ = episode(raycal.fit(log, kind), lambda x: 1)
+    rewards, terminated, *_ = episode(
+        raycal.fit(log, kind, **{"reach": 0.1} if kind == "knn" else {}), lambda x: 1
+    )
     assert terminated[-1] and -110 < rewards.sum() < -90
 
 
@@ -45,8 +47,8 @@ def test_staying_alive_outside_the_data_earns_nothing(kind):
     model = raycal.fit(walks(lambda x, rng: 1), kind)
     assert episode(model, lambda x: -5 * x)[0].sum() == LIMIT
     rewards, terminated, _, outside, states = episode(model, lambda x: 1)
-    assert outside.sum() == LOST_STEPS and terminated[-1] and states[-1] > model.task.high[0]
-    np.testing.assert_array_equal(rewards, 1 - outside)
+    assert LOST_STEPS <= outside.sum() < LOST_STEPS + 4 and terminated[-1] and states[-1] > model.task.high[0]
+    assert (np.diff(rewards) <= 0).all() and not rewards[-LOST_STEPS + 1 :].any()
 
 
 @pytest.mark.parametrize("kind", ["local-knn", "arx"])
@@ -54,10 +56,12 @@ def test_where_steps_cost_a_run_goes_on_outside_and_gains_nothing(kind):
     log = walks(lambda x, rng: -1 + x)
     rewards, terminated, _, outside, _ = episode(raycal.fit(log, kind), lambda x: 1)
     assert len(rewards) == LIMIT and not terminated.any() and outside.sum() > LIMIT - 10
-    assert rewards[outside == 1].max() <= log.rewards.mean()
+    assert (
+        rewards[outside == 1].max() <= rewards[outside == 0][-1] and rewards[10:].max() <= log.rewards.mean()
+    )
 
 
-def test_the_forfeit_is_the_worst_that_was_logged_over_so_many_steps():
-    log = assemble([np.arange(7.0)] * 2, [0, 1] * 6, [3, -1, -2, 4, -1, 1, 1, 1, 1, 1, 1, 1])
-    price = Price.of_episodes(log, np.ones(12, bool), goes_on=True)
-    assert [price.forfeit(left) for left in (0, 1, 2, 6)] == [0, -2, -3, -3]
+def test_the_forfeit_is_what_a_poor_logged_episode_earns_over_so_many_steps():
+    log = assemble([np.arange(101.0)] * 4, [0, 1] * 200, np.repeat([-1, 2, 2, 2], 100))
+    price = Price.of_episodes(log, np.ones(400, bool), goes_on=True)
+    assert [price.forfeit(left) for left in (0, 1, 2, 100)] == [0, -1, -2, pytest.approx(-80, abs=1)]

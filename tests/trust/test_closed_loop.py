@@ -18,6 +18,13 @@ from raycal.tasks.kinds import task_for
 from raycal.testbeds.world import GymWorld
 from tests.models.logs import cart_log, loop_log, loop_table
 
+OWN_AGENT = """
+def train(env, params, seed, steps):
+    assert env.reset()[0].shape == (2,)
+    for _ in range(steps):
+        env.step([params["valve"]])
+"""
+
 
 @pytest.fixture(scope="module")
 def model():
@@ -114,11 +121,8 @@ def test_the_past_is_the_same_along_a_log_in_a_batch_and_behind_the_saved_scalin
 
 @pytest.mark.usefixtures("local_ray")
 def test_a_study_of_a_loop_runs_in_models_with_memory_and_reports_their_step_responses(tmp_path):
-    def own(env, params, seed, steps):
-        assert env.reset()[0].shape == (2,)
-        for _ in range(steps):
-            env.step([params["valve"]])
-
+    (tmp_path / "agent.py").write_text(OWN_AGENT)
+    own, tmp_path = f"{tmp_path}/agent.py:train", tmp_path / "out"
     settings = {"log": loop_log(), "bootstraps": 2, "runs": 1, "steps": 300, "quiet": True}
     result = raycal.Study(**settings, agent=own, params={"valve": [44.0, 50.0]}, out=tmp_path).run()
     assert [model["kind"] for model in result.data["models"]] == ["state-space", "arx"]

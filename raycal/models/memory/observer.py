@@ -5,6 +5,7 @@ bias under feedback. It goes on to many-step simulation only where that gains mu
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +21,11 @@ MAX_ROWS, WARMUP, FOLDS = 10_000, 50, 5
 MAX_INPUTS, MAX_UNIT_INPUTS, MAX_INPUT_ORDER = 6, 3, 6  # signals, and the lags of each
 MEMBER_ROWS = 10_000  # a shorter log gets several members, so that they see this many rows between them
 MAX_MIXING_LOSS = 3  # a mean of members may have so many times the best one's error on the rows that it saw
+MAX_ERROR = 1.3, 3  # times the ARX's in one step: after training on single steps, and on simulations
 LOW_ORDER, ORDER_GAIN = 2, 0.98  # a higher order must lower the error to this share
 DRIFT_POLE, NOISE_POLE = 0.995, 0.5  # where they start
 # Under feedback the logged actions give away later noise, so a simulation gains a little by being biased.
-SIMULATION_GAIN, ONE_STEP_GAIN = 0.7, 0.998
+SIMULATION_GAIN, ONE_STEP_GAIN = 0.7, 0.985
 
 
 class Errors(NamedTuple):
@@ -49,8 +51,8 @@ def fit_observer(
     units: int,
     rng: np.random.Generator,
 ) -> tuple[Equation, Errors] | None:
-    """None where the log has too few segments, or no stable start."""
-    terms, weights = _first_estimate(series, arx, output, delayed)
+    """None where the log has too few segments, or the ARX model predicts clearly better."""
+    terms, weights, arx_error = _first_estimate(series, arx, output, delayed)
     order, terms[output] = terms[output].order, Term(0, 0)
     segments = _segments(series, lags_of(terms))
     if len(segments) < FOLDS:
@@ -63,17 +65,19 @@ def fit_observer(
     best = 0
     for stage in range(1, len(errors)):
         best = stage if errors[stage].beat(errors[best]) else best
-    if not np.isfinite(errors[best]).all():
-        return None
     simulates = best == len(errors) - 1
     weights = fit.combined([member[best][0] for member in members], Segments(segments, simulates))
+    # Along whole stretches, since a slowly unstable filter does well enough on short ones.
+    whole = Segments(_segments(series, lags_of(terms), MAX_ROWS), False)
+    if not fit.error(weights, whole) < MAX_ERROR[simulates] * arx_error:
+        return None
     return fit.equation(weights), errors[best]._replace(simulates=simulates)
 
 
 def _first_estimate(
     series: Series, arx: list[Term], output: int, delayed: np.ndarray
-) -> tuple[list[Term], np.ndarray]:
-    """Short terms for the signals, and their weights, by least squares with the ARX's errors."""
+) -> tuple[list[Term], np.ndarray, float]:
+    """Short terms for the signals, and their weights, from the ARX's errors. Also those errors' variance."""
     rows = series.rows(lags_of(arx))
     inputs, changes = regressors(series, arx, rows), series.changes([output], rows)[:, 0]
     weights = least_squares(inputs, changes)
@@ -117,13 +121,13 @@ def _first_estimate(
     terms = [found[read.index(i)] if i in read else Term(0, 0) for i in range(len(arx))]
     parts = dict(zip(read, np.split(weights, np.cumsum([term.order for term in found])), strict=False))
     linear = [parts[i] for i in sorted(read[1:])]
-    return terms, np.concatenate([coefficients, *linear, weights[-1:]])
+    return terms, np.concatenate([coefficients, *linear, weights[-1:]]), float(errors[rows + 1].var())
 
 
-def _segments(series: Series, lags: int) -> np.ndarray:
+def _segments(series: Series, lags: int, horizon: int | None = None) -> np.ndarray:
     """The rows of `Segments`. An episode needs no warm-up, since runs start there without one too."""
     rows = series.rows(lags, MAX_ROWS)
-    horizon, found = int(np.clip(len(rows) // (2 * FOLDS), 1, HORIZON)), []
+    horizon, found = horizon or int(np.clip(len(rows) // (2 * FOLDS), 1, HORIZON)), []
     for run in np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1):
         first, stop = run[0], run[-1] + 1
         at_start = series.age[first] == 0 or not series.logged[first - 1]
@@ -161,6 +165,9 @@ class _Fit:
         gate = np.r_[1, 0.05 / change, 0.3 * inputs_read, 1]  # it opens mostly with the level
         local = np.r_[effect, 0.05, effect * inputs_read, effect]
         self._unit_priors = np.append(gate, local)
+
+    def error(self, weights: np.ndarray, segments: Segments) -> float:
+        return mean_squared_error(self._problem, weights, segments)
 
     def stages(
         self, training: np.ndarray, validation: np.ndarray, units: int, rng: np.random.Generator
@@ -201,9 +208,7 @@ class _Fit:
 
     def combined(self, members: list[np.ndarray], segments: Segments) -> np.ndarray:
         """The mean of the members' right-hand sides, without those too unlike the best to be mixed."""
-
-        def error(weights: np.ndarray) -> float:
-            return mean_squared_error(self._problem, weights, segments)
+        error = partial(self.error, segments=segments)
 
         def mean(chosen: list[np.ndarray]) -> np.ndarray:
             linear, hidden = map(np.array, np.split(np.array(chosen), [len(self._start)], axis=1))

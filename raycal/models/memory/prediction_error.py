@@ -31,11 +31,13 @@ class Segments(NamedTuple):
     free: bool  # whether it simulates after the warm-up, or goes on predicting one step at a time
 
 
+@np.errstate(over="ignore", invalid="ignore")  # an unstable trial
 def mean_squared_error(problem: Problem, weights: np.ndarray, segments: Segments) -> float:
     errors = _errors(problem, weights, segments, False)[0]
     return float(np.nan_to_num(errors @ errors / len(errors), nan=np.inf))
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def minimise(
     problem: Problem, weights: np.ndarray, priors: np.ndarray, training: Segments, validation: Segments
 ) -> np.ndarray:

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from raycal.logs.expression import columns_in
 from raycal.logs.scaling import Scaling
 from raycal.models.blocks import SplitLog
 
@@ -39,9 +38,7 @@ class Signals:
     @cached_property
     def key_outputs(self) -> list[int]:
         """The outputs that are modelled one by one, with the most care: above all those that are scored."""
-        log = self.split.log
-        scored = {log.target, *log.loops, *columns_in(log.reward_expression)}
-        named = [i for i in range(self.outputs) if log.columns[self.columns[i]] in scored]
+        named = np.flatnonzero(np.isin(self.columns, self.split.log.scored_columns)).tolist()
         return list(range(self.outputs)) if self.outputs <= MAX_KEY_OUTPUTS else named[: 2 * MAX_KEY_OUTPUTS]
 
     @property

@@ -80,14 +80,14 @@ class MemoryDynamics(Dynamics):
     buffers: Step
 
     def __init__(self, model: Model, signals: Signals, copies: np.ndarray) -> None:
-        log, task = model.log, model.task
+        log = model.log
         self._model, self._signals, self._fitted = model, signals, model.stored("equations", Fitted)
         self.buffers = Step.empty(len(copies), len(log.columns))
         self._memory = Memory.empty(self._fitted, copies, len(signals.scaling.centre))
         self._follow = BoundKernel(follow, self._fitted, self._memory)
         self._levels = signals.levels.astype(np.float32)
         scaling = np.stack([signals.scaling.centre, signals.scaling.radius])
-        layout = tuple(map(read_only, (signals.columns, scaling, np.stack([task.low, task.high]))))
+        layout = tuple(map(read_only, (signals.columns, scaling)))
         noise = model.stored("noise", Noise)
         self._step = BoundKernel(_step, self._fitted, noise, layout, self._memory, self.buffers)
         self._outcomes = outcome_predictor(model, copies, self.buffers)
@@ -207,7 +207,7 @@ def _step(
     random: np.ndarray,
     noisy: bool,
 ) -> None:
-    columns, (centre, radius), logged_range = layout
+    columns, (centre, radius) = layout
     signals, sums = np.empty(len(centre)), np.empty(fitted.biases.shape[1])
     for run, copy in enumerate(memory.copies):
         step.rewards[run], step.terminated[run], step.truncated[run], step.outside[run] = (
@@ -218,7 +218,6 @@ def _step(
         )
         for i in range(states.shape[1]):
             step.next_states[run, i] = states[run, i]
-            step.outside[run] |= not logged_range[0, i] <= states[run, i] <= logged_range[1, i]
         for i in range(len(signals)):
             value = states[run, columns[i]] if i < len(columns) else actions[run, i - len(columns)]
             signals[i] = (value - centre[i]) / radius[i]

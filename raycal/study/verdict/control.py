@@ -25,13 +25,18 @@ def measure(models: Sequence[Model], seed: int) -> dict[str, Any]:
     """This task's fields of `Evidence`."""
     log, task = models[0].log, models[0].task
     responses, disagreement = measure_responses(models)
+    freedom, moves = excitation(log, task.scaling), setpoints_move(log)
+    closed_loop = min(share or 0.0 for share in freedom.values()) < OPEN_LOOP
+    exact = all(
+        model.extrapolates for model in models
+    )  # the others' responses are means over a few noisy runs
     actions = ActionEvidence(
         discrete=log.discrete,
         coverage=action_coverage(log),
-        freedom=excitation(log, task.scaling),
-        setpoints_move=setpoints_move(log),
+        freedom=freedom,
+        setpoints_move=moves,
         responses=responses,
-        disagreement=disagreement if log.continuing else {},
+        disagreement=disagreement if log.continuing and (exact or moves or closed_loop) else {},
     )
     ends_outside = not all(model.goes_on for model in models)  # one such step then ends an episode
     return {
@@ -70,7 +75,7 @@ def _actions(actions: ActionEvidence, transitions: int) -> Check:
             f"The log has only one value of {listed(constant)} in {transitions:,} transitions, so it cannot "
             f"show what any other would do. Log {others} too."
         )
-    elif actions.disagreement and least < OPEN_LOOP and (actions.setpoints_move or not fixed):
+    elif actions.disagreement and not rare and (actions.setpoints_move or not fixed):
         return _closed_loop(actions.disagreement)
     elif least < NARROW_ACTIONS:
         status = status if fixed else "doubtful"
