@@ -4,14 +4,19 @@
 its states, and so can learn a plant's curvature from a closed loop. The other outputs are as in `arx`.
 """
 
+from math import prod
 from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
 
-from raycal.models.arx import Arx, ArxSettings, Structure
+from raycal.models.arx import Arx, ArxSettings
 from raycal.models.memory.equations import Equation
 from raycal.models.memory.observer import Errors, fit_observer
+from raycal.models.memory.signals import Series
+from raycal.models.memory.structure import Structure, through_valves
+
+VALVE_GAIN = 0.5
 
 
 class StateSpaceSettings(ArxSettings):
@@ -29,24 +34,27 @@ class StateSpaceModel(Arx):
         return Arx.fit_seconds(rows, columns, copies) + copies * min(columns, 4) * 0.3
 
     def fit_copy(
-        self, structures: list[Structure], rng: np.random.Generator
-    ) -> tuple[Structure, dict[int, Equation]]:
+        self, series: Series, structures: list[Structure], rng: np.random.Generator
+    ) -> tuple[Structure, Equation]:
         """A valve's curve may only stand in for the plant's own, so this tries both structures."""
-        fits = [self._fit_structure(structure, rng) for structure in structures]
-        (plain, plain_errors), (parts, errors) = fits[0], fits[-1]
-        return (structures[0], plain) if plain_errors.beat(errors) else (structures[-1], parts)
+        fits = [self._fit_structure(through_valves(series, own.valves), own, rng) for own in structures]
+        (plain, plain_errors), (equation, errors) = fits[0], fits[-1]
+        is_plain = plain_errors.beat(errors)
+        if errors.simulates:  # the model misses something, and the valves saw the rows that judge them
+            is_plain = errors.simulation > VALVE_GAIN * plain_errors.simulation
+        return (structures[0], plain) if is_plain else (structures[-1], equation)
 
     def _fit_structure(
-        self, structure: Structure, rng: np.random.Generator
-    ) -> tuple[dict[int, Equation], Errors]:
+        self, series: Series, structure: Structure, rng: np.random.Generator
+    ) -> tuple[Equation, Errors]:
         """With the product of the key outputs' errors."""
-        series, parts, errors = structure.series, {}, [Errors(1.0, 1.0)]
+        parts, errors = [], [Errors(1.0, 1.0)]
         for outputs, terms in structure.groups:
             output, fit = outputs[0], None
             if output in self.signals.key_outputs:
-                delayed, limits = self.may_be_delayed(outputs), self.output_limits[output]
+                delayed, limits = self.signals.may_be_delayed(outputs), self.output_limits[output]
                 fit = fit_observer(series, terms, output, delayed, limits, self.settings.units, rng)
-            parts[output] = fit[0] if fit else self.linear(series, outputs, terms)
-            errors += [fit[1]] if fit else []
+                errors.append(fit[1] if fit else Errors(np.inf, np.inf))
+            parts.append((outputs, fit[0] if fit else Equation.arx(series, terms, outputs)))
         one_step, simulation, simulates = zip(*errors, strict=True)
-        return parts, Errors(float(np.prod(one_step)), float(np.prod(simulation)), any(simulates))
+        return Equation.joined(parts), Errors(prod(one_step), prod(simulation), any(simulates))

@@ -56,7 +56,10 @@ class Selection:
             self.add(kind)
         errors = {kind: self.errors[kind] or 0.0 for kind in quick}
         for first, second in (WITH_MEMORY, MARKOV):
-            if second in offered and errors.get(first, 0) <= FAR * min(errors.values(), default=0) + NOISE:
+            near = errors.get(first, 0) <= FAR * min(errors.values(), default=0) + NOISE
+            # Of a control loop, `state-space` learns the curvature that `mlp` would.
+            settled = second in MARKOV and self._prefers_memory() and self.models[WITH_MEMORY[0]].log.loops
+            if second in offered and near and not settled:
                 self.add(second)
         for kind in offered:
             if kind not in self.models and sum(not self._fault(each) for each in self.models) < MAX_KINDS:
@@ -84,15 +87,20 @@ class Selection:
         return tests
 
     def _by_preference(self) -> list[str]:
-        first = next(iter(self.models.values()))
-        order = [kind for kind in first.task.auto_models if kind in self.models]
-        memory, others = ([kind for kind in order if (kind in WITH_MEMORY) == side] for side in (True, False))
-        with_memory, without = (
-            min((self.errors[kind] or 0.0 for kind in own), default=np.inf) for own in (memory, others)
-        )
-        ratio = EPISODIC_RATIO if not first.log.continuing else LOOP_RATIO if first.log.loops else PLANT_RATIO
-        # Untested kinds have no errors, and the kind of log alone decides.
-        return memory + others if (with_memory or 1) < ratio * (without or 1) else others + memory
+        task, prefers_memory = next(iter(self.models.values())).task, self._prefers_memory()
+        order = [kind for kind in task.auto_models if kind in self.models]
+        return sorted(order, key=lambda kind: (kind in WITH_MEMORY) != prefers_memory)
+
+    def _prefers_memory(self) -> bool:
+        """Untested kinds have no errors, and the kind of log alone then decides."""
+        if WITH_MEMORY[0] not in self.models:
+            return False
+        errors: dict[bool, float] = {True: np.inf, False: np.inf}
+        for kind, error in self.errors.items():
+            errors[kind in WITH_MEMORY] = min(errors[kind in WITH_MEMORY], 1.0 if error is None else error)
+        log = self.models[WITH_MEMORY[0]].log
+        ratio = EPISODIC_RATIO if not log.continuing else LOOP_RATIO if log.loops else PLANT_RATIO
+        return errors[True] < ratio * errors[False]
 
     def _fault(self, kind: str) -> str | None:
         """Why this kind fails, if it does."""

@@ -22,10 +22,16 @@ def scored(history, task, **settings):
 
 
 @pytest.mark.parametrize(
-    ("form", "reward", "expected"), [("discrete", -1, 1), ("discrete", 1, -1), ("prediction", -1, 0)]
+    ("form", "fields", "expected"),
+    [
+        ("discrete", {"time_limit": 9, "hides_goal": True}, 1),
+        ("discrete", {"time_limit": 9}, -1),
+        ("discrete", {}, -1),
+        ("prediction", {}, 0),
+    ],
 )
-def test_roaming_wins_a_tie_where_steps_cost_and_loses_it_where_they_pay(form, reward, expected):
-    task, history = make_task(form, radius=2, lowest_reward=reward), RunHistory.empty(1, 2)
+def test_exploring_wins_a_tie_only_where_a_goal_is_hidden(form, fields, expected):
+    task, history = make_task(form, radius=2, **fields), RunHistory.empty(1, 2)
     history.set_variance([[[-2, 1]], [[2, 1]]], task.scaling)
     assert task.tiebreaks(history) == [expected]
 

@@ -49,8 +49,8 @@ def selected(errors, monkeypatch, log=LOG, **settings):
         (LOG, {"arx": 1.4, "local-knn": 1.3, "mlp": 1.1, "state-space": 1.4, "knn": 1.2}, ["mlp"]),
         (LOG, {"arx": 0.1, "local-knn": 0.4, "state-space": 0.1}, ["state-space", "arx"]),
         (LOG, {"arx": 0.2, "local-knn": 0.2, "mlp": 0.2, "state-space": 0.2}, ["local-knn", "mlp"]),
-        (PLANT, {"arx": 0.2, "local-knn": 0.2, "mlp": 0.2, "state-space": 0.2}, ["state-space", "arx"]),
-        (PLANT, {"arx": 0.3, "local-knn": 0.3, "mlp": 0.1, "state-space": 0.3}, ["local-knn", "mlp"]),
+        (PLANT, {"arx": 0.2, "local-knn": 0.2, "state-space": 0.2}, ["state-space", "arx"]),
+        (PLANT, {"arx": 0.3, "local-knn": 0.24, "mlp": 0.1, "state-space": 0.3}, ["local-knn", "mlp"]),
     ],
 )
 def test_two_kinds_that_pass_share_the_runs_and_no_needless_one_is_fitted(log, errors, expected, monkeypatch):

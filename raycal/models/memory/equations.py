@@ -18,7 +18,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 from raycal.kernels import kernel
-from raycal.models.memory.lags import Term, least_squares, regressors
+from raycal.models.memory.lags import Term, lags_of, least_squares, regressors
 from raycal.models.memory.signals import Series
 
 ORDER = 4  # the lags of x and of e
@@ -40,7 +40,8 @@ class Equation(NamedTuple):
     units: np.ndarray
 
     @classmethod
-    def arx(cls, series: Series, terms: list[Term], outputs: list[int], rows: np.ndarray) -> Self:
+    def arx(cls, series: Series, terms: list[Term], outputs: list[int]) -> Self:
+        rows = series.rows(lags_of(terms))
         weights = least_squares(regressors(series, terms, rows), series.changes(outputs, rows))
         filters = basis_of(terms, series) @ weights[:-1]
         return cls(np.tile(ARX, (len(outputs), 1)), filters, weights[-1], np.zeros((0, 3)))

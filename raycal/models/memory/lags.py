@@ -28,7 +28,8 @@ class Term(NamedTuple):
     @property
     def basis(self) -> np.ndarray:
         """[lags, order]: from its parameters to the weights of its lags."""
-        return np.pad(_hats(self.order), [(self.dead_time, 0), (0, 0)])
+        hats = _hats(self.order)
+        return np.vstack([np.zeros((self.dead_time, self.order)), hats]) if self.dead_time else hats
 
 
 @cache

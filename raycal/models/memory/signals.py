@@ -69,6 +69,11 @@ class Signals:
             return np.zeros((1, 0))
         return np.eye(len(values))[:, 1:] if self.categorical else values.astype(float)
 
+    def may_be_delayed(self, outputs: list[int]) -> np.ndarray:
+        """bool [signals]. These outputs' own past has no dead time, and --delay settles the actions'."""
+        place = np.arange(len(self.scaling.centre))
+        return ~np.isin(place, outputs) & ((place < len(self.columns)) | (self.split.log.delay == 0))
+
     def of(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """float64 [n, signals], from states and actions as a `Batch` has them."""
         amounts = actions if actions.ndim == 2 else self.levels[actions]
@@ -98,14 +103,16 @@ class Series:
     values: np.ndarray  # float64 [rows, signals]
     age: np.ndarray  # int64 [rows]: how many rows of its stretch come before it
     logged: np.ndarray  # bool [rows]: false for those that stand for the idle time before an episode
+    # bool [rows]: no key output is at a stop next, or was lately, which hides how far it would go.
+    unsaturated: np.ndarray
     lags: np.ndarray  # int64 [signals]: how many of its values a model may read, the present one included
 
     @classmethod
-    def of(cls, signals: Signals, copy: int, max_lag: int | None) -> Self:
+    def of(cls, signals: Signals, copy: int, limits: np.ndarray, max_lag: int | None) -> Self:
+        """`limits` [outputs, 2] are where the outputs stop."""
         log = signals.split.log
         own = np.flatnonzero(signals.split.blocks != copy)
-        if len(own) > MAX_ROWS:
-            own = own[np.arange(len(own)) // PIECE * (MAX_ROWS / len(own)) % 1 < MAX_ROWS / len(own)]
+        own = own[_spread(len(own), MAX_ROWS, PIECE)]
         stretches = np.split(own, np.flatnonzero(np.diff(log.rows[own]) != 1) + 1)
         lags = _lag_limits(signals, np.array([len(each) for each in stretches]), max_lag)
         parts, idle_rows = [], []
@@ -117,13 +124,25 @@ class Series:
             parts.append(np.vstack([np.tile(idle, (idle_rows[-1], 1)), values]))
         lengths = list(map(len, parts))
         age = np.concatenate([np.arange(length) for length in lengths])
-        return cls(np.asfortranarray(np.vstack(parts)), age, age >= np.repeat(idle_rows, lengths), lags)
+        values = np.asfortranarray(np.vstack(parts))
+        unsaturated = _unsaturated(values[:, signals.key_outputs], limits[signals.key_outputs], lags[0])
+        return cls(values, age, age >= np.repeat(idle_rows, lengths), unsaturated, lags)
 
-    def rows(self, lags: int, most: int = MAX_ROWS) -> np.ndarray:
+    def rows(self, lags: int, most: int = MAX_ROWS, saturated: bool = False) -> np.ndarray:
         """At most so many of the rows that have these lags and a next row, in runs of successive ones."""
-        rows = np.flatnonzero(self.logged & (self.age >= lags - 1) & (np.roll(self.age, -1) > 0))
-        share = most / max(len(rows), 1)
-        return rows[np.arange(len(rows)) // RUN * share % 1 < share]
+        whole = self.logged & (self.age >= lags - 1) & (np.roll(self.age, -1) > 0)
+        enough = 2 * np.sum(whole & self.unsaturated) > whole.sum()
+        rows = np.flatnonzero(whole if saturated or not enough else whole & self.unsaturated)
+        return rows[_spread(len(rows), most, RUN)]
+
+    def sample(self, most: int) -> Self:
+        """About so many of the rows, in evenly spaced pieces."""
+        rows = np.flatnonzero(_spread(len(self.age), most, max(PIECE, 4 * self.lags.max())))
+        breaks = np.diff(rows, prepend=-2) != 1
+        since = np.arange(len(rows)) - np.flatnonzero(breaks)[breaks.cumsum() - 1]
+        values = np.asfortranarray(self.values[rows])
+        age = np.minimum(self.age[rows], since)
+        return type(self)(values, age, self.logged[rows], self.unsaturated[rows], self.lags)
 
     def changes(self, outputs: list[int], rows: np.ndarray) -> np.ndarray:
         return self.values[rows[:, None] + 1, outputs] - self.values[rows[:, None], outputs]
@@ -132,6 +151,18 @@ class Series:
         changed = self.values.copy("F")
         changed[:, signal] = values
         return replace(self, values=changed)
+
+
+def _unsaturated(outputs: np.ndarray, limits: np.ndarray, lags: int) -> np.ndarray:
+    stops = np.append(0, ((outputs < limits[:, 0] + 1e-6) | (outputs > limits[:, 1] - 1e-6)).any(1).cumsum())
+    rows = np.arange(len(outputs))
+    return stops[np.minimum(rows + 2, len(rows))] == stops[np.maximum(rows + 1 - lags, 0)]
+
+
+def _spread(count: int, most: int, piece: int) -> np.ndarray:
+    """bool [count]: about `most` of them, in evenly spaced pieces of this length."""
+    share = most / max(count, 1)
+    return np.arange(count) // piece * share % 1 < share
 
 
 def windows(values: np.ndarray, rows: np.ndarray, lags: int) -> np.ndarray:

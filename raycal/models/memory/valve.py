@@ -19,7 +19,6 @@ from raycal.models.memory.signals import Series
 BAND, SHORTFALL, RATE, FIRST_KNOT, KNOT_STEP, CURVE = range(6)
 KNOTS = 13
 IDEAL = np.concatenate([[0, 0, np.inf, 0, 1], np.arange(KNOTS)])
-MAX_ROWS = 10_000
 BANDS = np.geomspace(0.01, 1, 21)
 SMOOTHNESS = (1e3, 1e2, 10, 1, 0.1, 0.01)  # penalties on the curve's bends, in units of the noise's variance
 CURVE_ROUNDS = 6
@@ -80,11 +79,8 @@ class _Fit:
     """The one-step error of one output, with the linear part fitted anew for each valve."""
 
     def __init__(self, series: Series, signal: int, output: int, terms: list[Term]) -> None:
-        self._series, self._signal, self._rows = (
-            series,
-            signal,
-            series.rows(min(lags_of(terms) + 16, series.lags.max()), MAX_ROWS),
-        )
+        self._series, self._signal = series, signal
+        self._rows = series.rows(min(lags_of(terms) + 16, series.lags.max()))
         # Two lags more on each side, as a fit without the valve takes its stiction for dead time or lag.
         dead_time = max(0, terms[signal].dead_time - 2)
         wider = (Term(dead_time, terms[signal].order + more) for more in range(4, 0, -1))
@@ -147,7 +143,7 @@ class _Fit:
             return np.concatenate([valve[:RATE], [rate], valve[RATE + 1 :]])
 
         best = self._best(make, np.geomspace(0.02, 2, 9))
-        for width in (1.4, 1.1):
+        for width in (1.4, 1.1) if self.cost(best) < self.cost(valve) else ():
             best = self._best(make, best[RATE] * np.geomspace(1 / width, width, 5))
         return best if self.cost(best) + 3 * self._parameter < self.cost(valve) else valve
 
