@@ -62,10 +62,8 @@ def main(release: Path) -> None:
     for name, options in ACTIONS.items():
         old, _ = fit_cost(release, 100_000, options, RELEASE_KINDS)
         (new, memory), (large, large_memory) = (fit_cost(ROOT, n, options, ["auto"]) for n in (10**5, 10**6))
-        click.echo(f"auto, 100,000 x 20, {name} actions: {new:.1f} s, and 0.1 {old:.1f} s: {new / old:.2f}x")
-        click.echo(
-            f"  ten times the rows: {large / new:.1f}x the time, {large_memory / memory:.1f}x the memory"
-        )
+        click.echo(f"auto, 100,000 x 20, {name}: {new:.1f} s, {new / old:.2f}x 0.1's")
+        click.echo(f"  10x the rows: {large / new:.1f}x the time, {large_memory / memory:.1f}x the memory")
     log = raycal.read_log(historian_table(Distillation, "setpoints"), **Distillation.log_options)
     without = sac_steps_per_second(log, "mlp")
     for kind in ("arx", "state-space"):

@@ -182,7 +182,10 @@ def with_delay(log: Log, delay: int) -> Log:
     known = log.rows - log.bounds[log.episode] >= delay
     if not known.any():
         raise InputError(f"--delay {delay} is longer than every episode of the log.")
-    delayed = replace(log, actions=np.roll(log.actions, delay, axis=0), delay=delay).select(known)
+    sampled = None if log.sampled_actions is None else np.roll(log.sampled_actions, delay, axis=0)
+    delayed = replace(
+        log, actions=np.roll(log.actions, delay, axis=0), sampled_actions=sampled, delay=delay
+    ).select(known)
     return replace(delayed, resets=log.resets[log.lengths > delay])
 
 

@@ -32,6 +32,8 @@ class Log:
     time_limit: int | None = None  # steps; None exactly when continuing
 
     actions: np.ndarray | None = None  # int64 [transitions] or float32 [transitions, action columns]
+    # Where resampling averaged the actions: their values at each step's start, beside the readings.
+    sampled_actions: np.ndarray | None = field(default=None, kw_only=True)
     action_columns: tuple[str, ...] = ()
     action_values: np.ndarray | None = None  # float32 [choices, action columns]: what a discrete action means
     action_ranges: dict[str, list[float]] = field(default_factory=dict, kw_only=True)  # declared [low, high]
@@ -105,10 +107,18 @@ class Log:
         names = {*self.loops.values(), *self.other_setpoints}
         return tuple(name for name in self.columns if name in names or traced_column(name) in names)
 
+    @cached_property
+    def reward_column(self) -> str | None:
+        """The observation that was also named as the reward, if there is one."""
+        roles = self.reading.get("roles", {})
+        return next((name for name in self.columns if roles.get(name) == "reward"), None)
+
     @property
     def scored_columns(self) -> list[int]:
         """The readings that the reward is about, where it names them."""
-        named = {self.target, *self.loops, *columns_in(self.reward_expression)} - set(self.disturbances)
+        named = {self.target, self.reward_column, *self.loops, *columns_in(self.reward_expression)} - set(
+            self.disturbances
+        )
         return [i for i, name in enumerate(self.columns) if name in named]
 
     @cached_property
@@ -157,6 +167,7 @@ class Log:
             terminated=self.terminal[kept[after - 1]],
             resets=self.resets[episode] & (rows[first] == self.bounds[episode]),
             actions=None if self.actions is None else self.actions[kept],
+            sampled_actions=None if self.sampled_actions is None else self.sampled_actions[kept],
             rewards=None if self.rewards is None else self.rewards[kept],
             times=None if self.times is None else self.times[state_rows],
         )

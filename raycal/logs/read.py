@@ -14,6 +14,7 @@ from raycal.logs.log import Log
 from raycal.logs.options import LogOptions
 from raycal.logs.plant.long_form import stack_sensor_pairs
 from raycal.logs.plant.prepare import read_plant_log
+from raycal.logs.redundant import with_late_readbacks, without_control_errors
 from raycal.logs.roles import Roles
 from raycal.logs.setpoints import with_setpoints
 from raycal.logs.time.detection import find_timestamps
@@ -63,11 +64,13 @@ def _read(source: Any, options: LogOptions, fitted: dict[str, Any], like: Log | 
         log = discretise_actions(log, table, fitted, indices=episodic or stamps is None)
     if log.actions is None and (options.delay or options.bins is not None):
         raise InputError("--delay and --bins need actions. Name their columns with --action.")
-    log = with_expression_rewards(with_delay(log, options.delay), roles.expression)
     disturbances = tuple(name for name in log.columns if name in roles.disturbances)
-    log = replace(log, disturbances=disturbances, loops=roles.loops)
+    log = with_late_readbacks(
+        replace(log, disturbances=disturbances, loops=roles.loops), table, roles.required, fitted
+    )
+    log = with_expression_rewards(with_delay(log, options.delay), roles.expression)
     if like is None:
-        log = with_setpoints(log, roles.modes, table.note)
+        log = without_control_errors(with_setpoints(log, roles.modes, table.note), table)
 
     if stamps and stamps.order:
         fitted["date_order"] = stamps.order

@@ -58,14 +58,15 @@ def excitation(log: Log, scaling: Scaling) -> dict[str, float | None]:
     The rules are tested on other stretches than they were learned on: a held action is no rule. They do not
     see the setpoints, whose moves are excitation.
     """
-    values = log.taken_values.astype(float)
+    # A mean over a step holds the controller's answers to readings that resampling left out.
+    values = (log.taken_values if log.sampled_actions is None else log.sampled_actions).astype(float)
     scaling = Scaling(scaling.centre, np.where(np.isin(log.columns, log.setpoints), np.inf, scaling.radius))
     count = min(FOLDS, log.transitions // MIN_PER_BLOCK)
     blocks = cut_blocks(log, count)
     folds = [_Fold(log, scaling, blocks == block) for block in range(count)]
     return {
-        name: fmean(fold.excitation(column) for fold in folds) if np.ptp(column) else None
-        for name, column in zip(log.action_columns, values.T, strict=True)
+        name: fmean(fold.excitation(column, means) for fold in folds) if np.ptp(column) else None
+        for name, column, means in zip(log.action_columns, values.T, log.taken_values.T, strict=True)
     }
 
 
@@ -73,7 +74,7 @@ class _Fold:
     """A sample of `held` transitions to test rules on, and of the others to learn them from."""
 
     def __init__(self, log: Log, scaling: Scaling, held: np.ndarray) -> None:
-        rng = np.random.default_rng(0)
+        rng, self.resampled = np.random.default_rng(0), log.sampled_actions is not None
         tested = rng.permutation(np.flatnonzero(held))[:TEST_SIZE]
         self.some = some = np.append(tested, rng.permutation(np.flatnonzero(~held))[:TRAIN_SIZE])
         self.tested = np.arange(len(some)) < len(tested)
@@ -86,7 +87,8 @@ class _Fold:
         ]
         self.near = _neighbours(self.states[0][self.known], self.states[0][self.tested])
 
-    def excitation(self, column: np.ndarray) -> float:
+    def excitation(self, column: np.ndarray, means: np.ndarray) -> float:
+        """The action's `means` over the steps show what a controller integrated meanwhile."""
         actions, before = column[self.some], column[self.before]
         states, known, tested = self.states[0], self.known, self.tested
         true, spread = actions[tested], actions.var()
@@ -99,6 +101,8 @@ class _Fold:
         changes = np.square(true - before[tested]) * self.whole[tested]
         if changes.any():  # a controller with integral action is a rule for the action's change
             past = np.column_stack([*self.states, before / np.sqrt(spread)])
+            if self.resampled:
+                past = np.column_stack([past, means[self.before] / np.sqrt(spread)])
             predictions.append(_linear_rule(past, actions, known & self.whole)[0][tested])
             misses = np.square(predictions[-1] - true) * self.whole[tested]
             rounding = _rounding_variance(past, actions, known & self.whole) + resolution**2 / 12

@@ -117,7 +117,7 @@ class Selection:
 
     def _ignored_action(self, kind: str) -> str | None:
         """Under a closed loop's logged actions, a model can pass and still ignore them. A step shows it."""
-        if kind in WITH_MEMORY or self._reference is None:
+        if kind == WITH_MEMORY[0] or self._reference is None:
             return None
         model = self.models[kind]
         own = step_responses(model, RESPONSE_STEPS).mean(0)

@@ -19,7 +19,7 @@ RAMP = 2  # a response whose time constant is so many times the test's length is
 
 
 class FirstOrder(NamedTuple):
-    """A first-order lag with dead time. An integrator has no `lag`, and its `gain` is a slope per step."""
+    """A first-order lag with dead time. One that never settles has no `lag`, and a slope for `gain`."""
 
     gain: float
     lag: float | None
@@ -30,6 +30,7 @@ class FirstOrder(NamedTuple):
         """By least squares, to the changes after 1, 2, ... steps."""
         steps = len(response)
         dead_times, lags = np.arange(steps * 3 // 4), np.geomspace(0.1, 20 * steps, 120)
+        lags = np.append(lags, -lags[lags > steps / 20])  # an unstable plant's is negative
         best = []
         for dead_time in dead_times.tolist():
             shapes = -np.expm1(-np.arange(1, steps - dead_time + 1) / lags[:, None])
@@ -38,7 +39,7 @@ class FirstOrder(NamedTuple):
             i = explained.argmax()
             best.append((-explained[i], dead_time, float(gains[i]), float(lags[i])))
         _, dead_time, gain, lag = min(best)
-        if lag > RAMP * steps:
+        if not 0 < lag < RAMP * steps:
             return cls(
                 gain * float(-np.expm1((dead_time - steps) / lag)) / (steps - dead_time), None, dead_time
             )

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 import raycal
 from raycal.models.memory import equations, valve
@@ -139,6 +140,63 @@ def test_no_copy_reaches_its_block_through_its_memory(kind):
     assert np.abs(np.subtract(*other)).max() > 0.1
 
 
+@KINDS
+def test_finds_a_second_action_whose_effect_is_small(kind):
+    table, pump = loop_table(), np.random.default_rng(0).integers(2, size=60).repeat(50)
+    table = table.assign(Pump=pump, Temp=table["Temp"] + lfilter([0, 0.1], [1, -0.95], pump))
+    model = raycal.fit(raycal.read_log(table, action=["Valve", "Pump"], setpoint="Temp=SP"), kind)
+    assert step_responses(model, 100)[0, :, -1, 0] == pytest.approx([0.8, 2], rel=0.25)
+
+
+def test_many_unscored_readings_keep_their_spread():
+    others = lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=(3000, 25)), axis=0)
+    table = loop_table().join(pd.DataFrame(others).add_prefix("x"))
+    batch = raycal.fit(raycal.read_log(table, action="Valve", setpoint="Temp=SP"), "arx").batch([0], [0])
+    states = np.array(
+        [batch.step(np.array([[50.0]], np.float32)).next_states[0, 2:].copy() for _ in range(2000)]
+    )
+    assert states.std(0).mean() == pytest.approx(others.std(0).mean(), rel=0.15)
+
+
+@pytest.mark.parametrize("tag", ["readback", "error"])
+def test_a_tag_that_repeats_the_action_or_the_setpoint_does_not_hide_the_actions_effect(tag):
+    table = loop_table()
+    noise = np.random.default_rng(0).normal(0, 0.02, len(table))
+    table["Tag"] = table["Valve"] + noise if tag == "readback" else table["Temp"] - table["SP"]
+    log = raycal.read_log(table, action="Valve", reward="-abs(Tag)" if tag == "error" else "-abs(Temp - SP)")
+    np.testing.assert_allclose(log.rewards, loop_log().rewards, atol=1e-4)
+    assert step_responses(raycal.fit(log, "arx"), 100)[0, 0, -1, 0] == pytest.approx(0.8, rel=0.1)
+
+
+def test_a_reward_column_that_is_worked_out_from_the_others_follows_them():
+    table = loop_table()
+    log = raycal.read_log(
+        table.assign(Cost=-(table["Temp"] - table["SP"]).abs()), action="Valve", reward="Cost"
+    )
+    batch = raycal.fit(log, "arx").batch([0], [0])
+    steps = [[array[0].copy() for array in batch.step(np.array([[50.0]], np.float32))] for _ in range(1500)]
+    states, rewards, *_ = map(np.array, zip(*steps, strict=True))
+    assert rewards.mean() == pytest.approx(-np.abs(states[:, 0] - states[:, 1]).mean(), rel=0.1)
+
+
+def test_simulates_the_table_that_it_was_fitted_on_with_words_modes_and_traces():
+    table = loop_table(rows=1000)
+    table = table.assign(
+        Valve=np.where(table["Valve"] > 50, "ON", "OFF"), Mode=np.where(table.index % 300 < 100, "A", "B")
+    )
+    log = raycal.read_log(table, action="Valve", setpoint="Temp=SP", mode="Mode", trace=0.9)
+    simulated = raycal.fit(log, "arx").simulate(table, warmup=150)
+    np.testing.assert_allclose(simulated[:150], log.states[:150], rtol=1e-5)
+    np.testing.assert_allclose(simulated["Mode = A"], simulated["Mode = A"].round(), atol=1e-5)
+
+
+def test_an_unstable_response_has_its_true_dead_time():
+    assert FirstOrder.fit(np.append([0, 0], 1.02 ** np.arange(1, 99) - 1))[1:] == (
+        None,
+        pytest.approx(2, abs=1),
+    )
+
+
 @pytest.mark.parametrize("free", [False, True])
 def test_the_derivatives_of_the_errors_are_their_differences(free):
     rng = np.random.default_rng(0)
@@ -166,6 +224,7 @@ def test_auto_fits_a_model_with_memory_on_the_whole_log():
         (held_at(50).drop(columns="Valve"), 60, "Valve"),
         (held_at(50).assign(Temp="Bad"), 60, "'Temp' has no number"),
         (held_at(50), 201, "from 1 to the table's 200"),
+        (loop_table(rows=200)[::2], 60, "rows are 20 s apart, and the model's steps 10 s"),
         (held_at(50), 0, "from 1 to"),
         (held_at(50).to_numpy(), 60, "takes a DataFrame"),
     ],

@@ -48,6 +48,11 @@ def test_a_loop_without_excitation_is_unsupported_however_it_was_rounded(decimal
     assert check.status == "unsupported" and "setpoint changes" in check.text
 
 
+def test_resampling_does_not_pass_for_excitation():
+    log = loop_log({"period": "40s"}, rows=8000, setpoints=(50, 50), noise=0.2)
+    assert action_check(raycal.fit(log, "arx", copies=3)).status == "unsupported"
+
+
 def test_kinds_whose_step_responses_differ_are_doubted(model):
     assert action_check(model, raycal.fit(model.log, "static", copies=3)).status != "pass"
 

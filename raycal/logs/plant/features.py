@@ -88,6 +88,11 @@ def find_sentinel(values: np.ndarray, extremes: tuple[float, float]) -> float | 
     return None
 
 
+def mode_labels(name: str, codes: list[float], fitted: dict) -> dict[float, str]:
+    words = fitted["labels"].get(name)
+    return {code: words[int(code)] if words else f"{code:g}" for code in codes}
+
+
 def encode_mode(
     name: str, codes: np.ndarray, labels: dict[float, str], first: np.ndarray
 ) -> dict[str, np.ndarray]:

@@ -36,7 +36,7 @@ def read_plant_log(
         table.note("The reward depends only on disturbances, so no action can change it.")
     observed = roles.observed([name for name in sensors.names if name not in roles.actions], table, fitted)
 
-    actions = _actions(sensors, fitted["labels"])
+    actions, sampled = _actions(sensors, fitted["labels"])
     columns, rewards = _observations(sensors, observed, roles, fitted)
     sensors.check_duplicates()
     table.notes += sensors.quality.notes()
@@ -66,6 +66,7 @@ def read_plant_log(
         resets=np.arange(len(bounds) - 1) == 0,
         continuing=True,
         actions=stack_columns(list(actions.values()), np.flatnonzero(valid)) if actions else None,
+        sampled_actions=stack_columns(list(sampled.values()), np.flatnonzero(valid)) if sampled else None,
         action_columns=tuple(roles.actions),
         rewards=None if rewards is None else rewards[has_next],
         times=None if resampler.timestamps is None else resampler.timestamps[rows],
@@ -131,14 +132,17 @@ def _screen(sensors: Sensors, name: str, signal: Signal, resampled: np.ndarray) 
     return reason
 
 
-def _actions(sensors: Sensors, labels: Labels) -> Columns:
+def _actions(sensors: Sensors, labels: Labels) -> tuple[Columns, Columns]:
+    """The actions during each step and, where those differ, as they stood at its start."""
     resampler, roles = sensors.resampler, sensors.roles
     signals = {name: signal for name in roles.actions if (signal := sensors.take(name, labels))}
+    sampled = {name: resampler.resample(signal) for name, signal in signals.items()}
     if not resampler.tolerance:  # the rows are the steps
-        return {name: resampler.resample(signal) for name, signal in signals.items()}
+        return sampled, {}
     logged = {name: signal.values for name, signal in signals.items()}
     levels = column_levels(logged, sensors.table.options.bins, roles.ranges, labels)
-    return {name: _resample_action(resampler, signal, levels.get(name)) for name, signal in signals.items()}
+    means = {name: _resample_action(resampler, signal, levels.get(name)) for name, signal in signals.items()}
+    return means, {name: np.where(np.isnan(own), means[name], own) for name, own in sampled.items()}
 
 
 def _resample_action(resampler: Resampler, signal: Signal, levels: np.ndarray | None) -> np.ndarray:
@@ -193,9 +197,7 @@ def _with_features(
             codes = fitted.setdefault("modes", {}).setdefault(name, seen)
             if len(codes) > MAX_MODES:
                 raise InputError(f"{name!r} takes {len(codes):,} values, too many for --mode ({MAX_MODES}).")
-            words = fitted["labels"].get(name)
-            labels = {code: words[int(code)] if words else f"{code:g}" for code in codes}
-            derived = features.encode_mode(name, values, labels, first)
+            derived = features.encode_mode(name, values, features.mode_labels(name, codes, fitted), first)
         else:
             derived = {trace_name(name, d): features.memory_trace(values, d, first) for d in decays}
         extras |= derived

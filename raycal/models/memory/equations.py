@@ -18,7 +18,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 from raycal.kernels import kernel
-from raycal.models.memory.lags import Term, lags_of, least_squares, regressors
+from raycal.models.memory.lags import JITTER, Term, lags_of, least_squares, regressors
 from raycal.models.memory.signals import Series
 
 ORDER = 4  # the lags of x and of e
@@ -27,6 +27,7 @@ COEFFICIENTS = NOISE_GAIN + 1
 X, E, DRIFT, NOISE = 0, ORDER, 2 * ORDER, 2 * ORDER + 1  # the parts of an output's state
 STATE = NOISE + 1
 ARX = np.isin(np.arange(COEFFICIENTS), [A, C]).astype(float)
+OWN_LAGS = 4
 HORIZON = 100  # of a simulation that judges a fit
 
 
@@ -41,10 +42,32 @@ class Equation(NamedTuple):
 
     @classmethod
     def arx(cls, series: Series, terms: list[Term], outputs: list[int]) -> Self:
-        rows = series.rows(lags_of(terms))
-        weights = least_squares(regressors(series, terms, rows), series.changes(outputs, rows))
-        filters = basis_of(terms, series) @ weights[:-1]
-        return cls(np.tile(ARX, (len(outputs), 1)), filters, weights[-1], np.zeros((0, 3)))
+        """Outputs that share terms also get their own last readings, which help none of the others."""
+        own_order = min(OWN_LAGS, series.lags[outputs[0]]) * (len(outputs) > 1)
+        wider = [
+            Term(0, max(term.order, own_order)) if i in outputs else term for i, term in enumerate(terms)
+        ]
+        rows = series.rows(lags_of(wider))
+        inputs = regressors(series, wider, rows)
+        gram, products = (
+            inputs.T @ inputs + JITTER * len(rows) * np.eye(inputs.shape[1]),
+            inputs.T @ series.changes(outputs, rows),
+        )
+        signal, place = (
+            np.array([(i, k) for i, term in enumerate(wider) for k in range(term.order)], int)
+            .reshape(-1, 2)
+            .T
+        )
+        shared, weights = place < np.array([term.order for term in terms])[signal], np.zeros_like(products)
+        for i, output in enumerate(outputs):
+            read = np.append(shared | (signal == output), True)
+            weights[read, i] = np.linalg.solve(gram[np.ix_(read, read)], products[read, i])
+        return cls(
+            np.tile(ARX, (len(outputs), 1)),
+            basis_of(wider, series) @ weights[:-1],
+            weights[-1],
+            np.zeros((0, 3)),
+        )
 
     @classmethod
     def joined(cls, parts: Sequence[tuple[list[int], Self]]) -> Self:

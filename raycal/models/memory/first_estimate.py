@@ -50,7 +50,7 @@ def first_estimates(series: Series, arx: list[Term], output: int, delayed: np.nd
             series, values=values, lags=np.array([own, *(len(arx[i].basis) for i in read), own, 1])
         )
         found = LagSearch(short, 1, MAX_INPUT_ORDER).best_terms(
-            [0], np.r_[False, delayed[read], False, False]
+            [0], np.r_[False, delayed[read], False, False], least_order=1
         )
         order = max(found[0].order, found[-2].order, min(own, least))
         found[0], found[-2], found[-1] = Term(0, order), Term(0, order), Term(0, 1)

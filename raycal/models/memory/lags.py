@@ -83,7 +83,7 @@ class LagSearch:
         self._rows = len(rows)
         self._covariance = table.T @ table / len(rows) + JITTER * np.eye(table.shape[1])
 
-    def best_terms(self, outputs: list[int], delayed: np.ndarray) -> list[Term]:
+    def best_terms(self, outputs: list[int], delayed: np.ndarray, least_order: int = 0) -> list[Term]:
         """For outputs that share one structure. Signals where `delayed` is true may have a dead time.
 
         Each signal in turn gets its best term, given the others'. That starts from the full model, and
@@ -97,7 +97,9 @@ class LagSearch:
             for _ in range(SWEEPS):
                 before = list(terms)
                 for signal in order:
-                    terms[signal], cost = self._best_term(terms, signal, targets, delayed[signal])
+                    terms[signal], cost = self._best_term(
+                        terms, signal, targets, delayed[signal], least_order
+                    )
                 if terms == before:
                     break
             results.append((cost + sum(self._price(term, len(outputs)) for term in terms[1:]), terms))
@@ -108,7 +110,7 @@ class LagSearch:
         return float(np.log(self._rows) * (term.order * outputs + (term.dead_time > 0)))
 
     def _best_term(
-        self, terms: list[Term], signal: int, targets: np.ndarray, delayed: bool
+        self, terms: list[Term], signal: int, targets: np.ndarray, delayed: bool, least_order: int
     ) -> tuple[Term, float]:
         lags = int(self._lags[signal])
         left = self._unexplained(terms, signal, np.append(self._starts[signal] + np.arange(lags), targets))
@@ -126,7 +128,7 @@ class LagSearch:
         orders = np.arange(errors.shape[1])
         costs = self._rows * np.log(np.maximum(errors, 0) + 100 * JITTER).sum(2)
         costs += np.log(self._rows) * (orders * len(targets) + (dead_times[:, None] > 0))
-        costs[dead_times[:, None] + KNOTS[orders] > lags] = np.inf
+        costs[(dead_times[:, None] + KNOTS[orders] > lags) | (orders < least_order)] = np.inf
         best = np.unravel_index(costs.argmin(), costs.shape)
         return Term(*map(int, best)), float(costs[best])
 

@@ -1,7 +1,7 @@
 """Fitting a small state-space model of one output, with a nonlinear part where the log shows one.
 
 It minimises the one-step errors, which has no bias under feedback, and goes on to many-step simulation only
-where that gains much.
+without feedback. With it, the logged actions give away later noise, and a simulation learns the controller.
 """
 
 from functools import partial
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raycal.models.memory import equations as eq
-from raycal.models.memory.equations import COEFFICIENTS, HORIZON, ORDER, Equation, basis_of
+from raycal.models.memory.equations import COEFFICIENTS, HORIZON, ORDER, Equation, basis_of, simulation_error
 from raycal.models.memory.first_estimate import Estimate, first_estimates
 from raycal.models.memory.lags import Term, lags_of, regressors
 from raycal.models.memory.prediction_error import Problem, Segments, mean_squared_error, minimise
@@ -20,9 +20,9 @@ MAX_ROWS, WARMUP, FOLDS = 10_000, 50, 5
 MAX_UNIT_INPUTS = 3
 MEMBER_ROWS = 10_000  # a shorter log gets several members, so that they see this many rows between them
 MAX_MIXING_LOSS = 3  # a mean of members may have so many times the best one's error on the rows that it saw
-MAX_ERROR = 1.3, 3  # times the ARX's in one step: after training on single steps, and on simulations
+MAX_SIMULATION_ERROR = 1.5  # times the ARX's
+MAX_ERROR = 1.12, 3  # times the ARX's in one step: after training on single steps, and on simulations
 # A fit beats another with these shares of its simulation's error, or else of its one-step error.
-# Under feedback the logged actions give away later noise, so a simulation gains a little by being biased.
 FEEDBACK_GAIN, OPEN_LOOP_GAIN, ONE_STEP_GAIN = 0.7, 0.9, 0.985
 
 
@@ -57,11 +57,13 @@ def fit_observer(
     # slowly unstable, and does well enough on short segments.
     lags = max(lags_of(estimate.terms) for estimate in estimates)
     segments, whole = _segments(series, lags), Segments(_segments(series, lags, MAX_ROWS), False)
-    best = None
+    best, arx_simulation = None, simulation_error(series, arx, output, series.rows(lags_of(arx), MAX_ROWS))
     for estimate in estimates if len(segments) >= FOLDS else ():
         fit = _Fit(series, estimate, output, limits)
         weights, errors = fit.best_stage(segments, units, feedback, rng)
         if not fit.error(weights, whole) < MAX_ERROR[errors.simulates] * arx_error:
+            continue
+        if not fit.error(weights, Segments(segments, True)) < MAX_SIMULATION_ERROR * arx_simulation:
             continue
         if best is None or errors.beat(best[1]):
             best = fit.equation(weights), errors
@@ -116,19 +118,28 @@ class _Fit:
         """Each member is stopped early on another part of the segments, and those parts choose the stage."""
         count = int(np.clip(MEMBER_ROWS // np.diff(segments[:, 1:]).sum(), 1, 2 * FOLDS))
         held = [np.arange(len(segments)) % FOLDS == member % FOLDS for member in range(count)]
-        members = [self._stages(segments[~own], segments[own], units, rng) for own in held]
+        # The linear part has too few parameters to overfit, and a plant test may lie in a few segments alone.
+        whole = Segments(segments, False)
+        linear = minimise(self._problem, self._stable_start(whole), self._priors, whole, whole)
+        members = [self._stages(linear, segments[~own], segments[own], units, feedback, rng) for own in held]
         means = np.mean([[own[:2] for _, own in member] for member in members], axis=0)
         errors, best = [Errors(*own) for own in means.tolist()], 0
         for stage in range(1, len(errors)):
             best = stage if errors[stage].beat(errors[best], feedback) else best
-        simulates = best == len(errors) - 1
+        simulates = best == 2
         weights = self._combined([member[best][0] for member in members], Segments(segments, simulates))
         return weights, errors[best]._replace(simulates=simulates)
 
     def _stages(
-        self, training: np.ndarray, validation: np.ndarray, units: int, rng: np.random.Generator
+        self,
+        start: np.ndarray,
+        training: np.ndarray,
+        validation: np.ndarray,
+        units: int,
+        feedback: bool,
+        rng: np.random.Generator,
     ) -> list[tuple[np.ndarray, Errors]]:
-        """The weights and errors of three fits: linear, with units, and then trained on simulations."""
+        """The weights and errors of each fit: linear, with units, and perhaps trained on simulations."""
         problem = self._problem
 
         def train(weights: np.ndarray, priors: np.ndarray, free: bool) -> np.ndarray:
@@ -138,13 +149,14 @@ class _Fit:
             one_step, simulation = (self.error(weights, Segments(validation, free)) for free in (False, True))
             return weights, Errors(one_step, simulation)
 
-        linear = judged(train(self._stable_start(Segments(training, False)), self._priors, False))
-        integrator = judged(self._as_integrator(linear[0]))
+        linear, integrator = judged(start), judged(self._as_integrator(start))
         linear = linear if linear[1].beat(integrator[1]) else integrator
         hidden = 0.5 * self._unit_priors * rng.normal(size=(units, len(self._unit_priors)))
         hidden[:, len(self._unit_priors) // 2 :] = 0
         priors = np.append(self._priors, np.tile(self._unit_priors, units))
         one_step = train(np.append(linear[0], hidden), priors, False)
+        if feedback:
+            return [linear, judged(one_step)]
         is_noise = np.isin(np.arange(len(priors)), np.arange(eq.C, COEFFICIENTS))
         return [linear, judged(one_step), judged(train(one_step, np.where(is_noise, 0, priors), True))]
 

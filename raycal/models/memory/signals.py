@@ -41,6 +41,13 @@ class Signals:
         named = np.flatnonzero(np.isin(self.columns, self.split.log.scored_columns)).tolist()
         return list(range(self.outputs)) if self.outputs <= MAX_KEY_OUTPUTS else named[: 2 * MAX_KEY_OUTPUTS]
 
+    @cached_property
+    def switches(self) -> np.ndarray:
+        """bool [outputs]: those that are only ever at one of two values, such as a mode."""
+        states, task = self.split.log.states, self.split.task
+        sample = states[:: len(states) // MAX_ROWS + 1]
+        return ((sample == task.low) | (sample == task.high)).all(0)[self.columns[: self.outputs]]
+
     @property
     def categorical(self) -> bool:
         """Whether the actions are labels, and not amounts. Each then has a signal of its own."""

@@ -87,7 +87,7 @@ class MemoryDynamics(Dynamics):
         self._follow = BoundKernel(follow, self._fitted, self._memory)
         self._levels = signals.levels.astype(np.float32)
         scaling = np.stack([signals.scaling.centre, signals.scaling.radius])
-        layout = tuple(map(read_only, (signals.columns, scaling)))
+        layout = tuple(map(read_only, (signals.columns, scaling, signals.switches)))
         noise = model.stored("noise", Noise)
         self._step = BoundKernel(_step, self._fitted, noise, layout, self._memory, self.buffers)
         self._outcomes = outcome_predictor(model, copies, self.buffers)
@@ -207,7 +207,7 @@ def _step(
     random: np.ndarray,
     noisy: bool,
 ) -> None:
-    columns, (centre, radius) = layout
+    columns, (centre, radius), switches = layout
     signals, sums = np.empty(len(centre)), np.empty(fitted.biases.shape[1])
     for run, copy in enumerate(memory.copies):
         step.rewards[run], step.terminated[run], step.truncated[run], step.outside[run] = (
@@ -228,6 +228,6 @@ def _step(
             row = first + int(draw(random, run) * (last - first))
         memory.noise_rows[run] = row + 1
         for j in range(len(fitted.limits)):
-            step.next_states[run, columns[j]] = centre[j] + radius[j] * (
-                sums[j] + noisy * noise.residuals[row, j]
-            )
+            value, (low, high) = sums[j] + noisy * noise.residuals[row, j], fitted.limits[j]
+            value = (high if 2 * value > low + high else low) if switches[j] else value
+            step.next_states[run, columns[j]] = centre[j] + radius[j] * value

@@ -123,9 +123,13 @@ def log_fingerprint(log: Log) -> str:
     """A digest of what the log holds, wherever its files lie and however they were saved."""
     arrays, data = log.pack()
     digest = blake2b(digest_size=8)
-    for name in sorted(arrays):
+    for name in sorted(arrays.keys() - {"sampled_actions"}):
         digest.update(np.ascontiguousarray(arrays[name]).data)
-    content = {name: value for name, value in data.items() if name not in ("reading", "preparation")}
+    content = {
+        name: value
+        for name, value in data.items()
+        if name not in ("reading", "preparation", "sampled_actions")
+    }
     # Logs that do not use these fields keep the digest that release 0.1 gave them. A constant
     # setpoint is left out too: it only restates the reward or a setting.
     content["loops"] = {name: to for name, to in log.loops.items() if isinstance(to, str)}
