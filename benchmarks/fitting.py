@@ -67,9 +67,8 @@ def main(release: Path) -> None:
     log = raycal.read_log(historian_table(Distillation, "setpoints"), **Distillation.log_options)
     without = sac_steps_per_second(log, "mlp")
     for kind in ("arx", "state-space"):
-        click.echo(
-            f"SAC in {kind}, seeing the past: {without / sac_steps_per_second(log, kind):.2f}x its time in mlp"
-        )
+        ratio = without / sac_steps_per_second(log, kind)
+        click.echo(f"SAC in {kind}, seeing the past: {ratio:.2f}x its time in mlp")
 
 
 if __name__ == "__main__":

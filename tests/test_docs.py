@@ -13,6 +13,7 @@ import pytest
 import raycal
 from raycal.cli.main import main
 from raycal.logs.write import write_log
+from raycal.models import kinds
 from raycal.quality import compare
 from raycal.study import run
 
@@ -29,6 +30,11 @@ def stand_ins(tmp_path_factory):
     valve, flow = rng.integers(3, size=rows) * 50, 20 + np.sin(np.arange(rows) / 30)
     temp = pd.Series(np.r_[40, 0.4 * valve[:-1] + flow[:-1]]).ewm(alpha=0.3).mean()
     plant = {"time": pd.date_range("2024-03-08", periods=rows, freq="5min"), "Temp [C]": temp, "Flow": flow}
+    plant |= {
+        "SP": 40 + np.arange(rows) // 200 % 2,
+        "Level": 1.5 + flow / 99,
+        "Pump": rng.integers(2, size=rows),
+    }
     plant |= {"Valve": valve, "PIT300": temp / 9 + flow, "Temperatur Sensor 1 [ °C]": temp - flow}
     for name in ("plant", "solar_thermal/2017/07"):
         (folder / name).mkdir(parents=True)
@@ -51,7 +57,7 @@ def small_budgets(monkeypatch):
     def small_fit(log, model="knn", **settings):
         return fit(log, model, **settings | {name: 1 for name in ("epochs", "updates") if name in settings})
 
-    fit = raycal.fit
+    fit = kinds.fit
     monkeypatch.setattr(run, "run_study", lambda study: run_study(study.model_copy(update=tiny)))
     monkeypatch.setattr(compare, "compare", small_comparison)
     monkeypatch.setattr("raycal.models.kinds.fit", small_fit)

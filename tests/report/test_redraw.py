@@ -36,7 +36,7 @@ def test_a_study_draws_its_report_with_the_decision_first(control):
     found, page = result(control), (control / "report.html").read_text()
     assert re.findall(r'<(?:section|h2)[^>]* id="(\w+)"', page) == [
         *("pick", "verdict", "shortlist", "learning", "sensitivity", "importance", "ranks"),
-        *("coverage", "rollouts", "candidates", "repeat"),
+        *("coverage", "responses", "rollouts", "candidates", "repeat"),
     ]
     best = found["candidates"][0]
     assert f"lr 0.01 epsilon {found['best_params']['epsilon']}" in words(control, "pick", "verdict")

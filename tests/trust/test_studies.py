@@ -23,7 +23,7 @@ def test_a_good_log_is_trusted_on_two_kinds(tmp_path):
     assert set(result.runs["model"]) == {"local-knn", "mlp"}
 
 
-def test_one_action_only_is_unsupported(tmp_path):
+def test_one_action_only_is_refused_before_any_run(tmp_path):
     env, rows = gymnasium.make("CartPole-v1"), []
     for episode in range(60):
         state, ended = env.reset(seed=episode)[0], False
@@ -35,8 +35,9 @@ def test_one_action_only_is_unsupported(tmp_path):
     frame = pd.DataFrame(
         rows, columns=[*names, "action", "reward", *(f"next_{n}" for n in names), "terminated"]
     )
-    result = raycal.Study(log=frame, **SARSA | {"steps": 300}, out=tmp_path).run()
-    assert result.verdict.level == "unsupported" and "only one value" in result.verdict.reasons[0]
+    with pytest.raises(raycal.InputError, match="never changes"):
+        raycal.Study(log=frame, **SARSA | {"steps": 300}, out=tmp_path / "out").run()
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_mountain_car_that_never_arrives_is_unsupported_and_its_pick_swings_widest(tmp_path):
