@@ -99,6 +99,18 @@ def test_the_table_and_the_tree_hold_each_copys_true_neighbours():
             np.testing.assert_allclose(nearest_transitions(*lists, copy, 3), exact, rtol=1e-3, atol=1e-8)
 
 
+@pytest.mark.parametrize("copies", [1, 3])
+def test_the_tree_finds_the_neighbours_that_faiss_does(copies, monkeypatch):
+    log = cart_log("discrete")
+    by_faiss = raycal.fit(log, copies=copies).stored("table", NeighbourTable)
+    monkeypatch.setattr("raycal.models.neighbours.table.MIN_TREE_PAIRS", 0)
+    monkeypatch.setattr("raycal.models.neighbours.table.FaissIndex", None)
+    by_tree = raycal.fit(log, copies=copies).stored("table", NeighbourTable)
+    np.testing.assert_allclose(by_tree.distances, by_faiss.distances, atol=1e-5)
+    nearest = [table.members[table.offsets[table.found[..., 0], 0]] for table in (by_tree, by_faiss)]
+    assert np.mean(np.equal(*nearest)) > 0.99
+
+
 def test_a_large_log_is_searched_approximately_at_the_promised_recall(monkeypatch):
     monkeypatch.setattr(faiss_index, "MAX_EXACT_PAIRS", 0)
     log = assemble([np.random.default_rng(0).normal(size=(4000, 6))], continuing=True)

@@ -79,6 +79,13 @@ class FaissIndex:
             self.recall = float(np.minimum(hits, k).mean() / k)
 
 
+def exact_distances(queries: np.ndarray, points: np.ndarray, count: int) -> np.ndarray:
+    """[queries, count]: squared, to the nearest points."""
+    import faiss
+
+    return faiss.knn(queries, points, count)[0]
+
+
 def _chunks(length: int) -> Iterator[slice]:
     return (slice(start, start + CHUNK) for start in range(0, length, CHUNK))
 
