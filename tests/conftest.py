@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -15,8 +16,14 @@ def data():
 
 @pytest.fixture(scope="session")
 def local_ray():
-    """One loopback-only Ray with two CPUs for all tests that need one."""
+    """One loopback-only Ray with two CPUs for all tests that need one. Call it to get a new one."""
     from raycal.study.cluster.local import connect
 
-    with connect(address=None, cpus=2, dashboard=False):
-        yield
+    with ExitStack() as stack:
+
+        def restart():
+            stack.close()
+            stack.enter_context(connect(address=None, cpus=2, dashboard=False))
+
+        restart()
+        yield restart

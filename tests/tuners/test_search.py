@@ -19,6 +19,12 @@ SPACE = {"x": "uniform(2,4)"}
 ONE = Execution(workers=1)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def every_cpu_free(local_ray):
+    """These tests count free CPUs, and one waits for both, so they must not depend on the tests before."""
+    local_ray()
+
+
 def without_ray(plan):
     race = Race(parse_space(SPACE), plan)
     drive(race, hill)
